@@ -1,0 +1,44 @@
+"""Where a pod's files are. These are the Go kubelet's paths, so that either can take over from the other."""
+
+from dataclasses import dataclass
+
+from kubelet_rs.model.api import Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Paths:
+    root: str = "/var/lib/kubelet"
+    pod_logs: str = "/var/log/pods"
+    container_logs: str = "/var/log/containers"
+
+    @property
+    def pods(self) -> str:
+        return f"{self.root}/pods"
+
+    @property
+    def own(self) -> str:
+        """State that the Go kubelet has no file for."""
+        return f"{self.root}/kubelet-rs"
+
+    def pod(self, uid: str) -> str:
+        return f"{self.root}/pods/{uid}"
+
+    def volume(self, uid: str, plugin: str, name: str) -> str:
+        return f"{self.pod(uid)}/volumes/{plugin.replace('/', '~')}/{name}"
+
+    def hosts_file(self, uid: str) -> str:
+        return f"{self.pod(uid)}/etc-hosts"
+
+    def container(self, uid: str, name: str) -> str:
+        return f"{self.pod(uid)}/containers/{name}"
+
+    def log_folder(self, pod: Pod) -> str:
+        """Holds `CONTAINER/RESTARTS.log`."""
+        meta = pod["metadata"]
+        return f"{self.pod_logs}/{meta['namespace']}_{meta['name']}_{meta['uid']}"
+
+    def log_link(self, pod: Pod, container: str, container_id: str) -> str:
+        """The link by which log collectors find a container's log."""
+        meta = pod["metadata"]
+        name = f"{meta['name']}_{meta['namespace']}_{container}-{container_id}"
+        return f"{self.container_logs}/{name[:251]}.log"

@@ -1,0 +1,65 @@
+"""What a pod asks for. Amounts are integers: millicores for CPU, whole units (bytes) for everything else."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from kubelet_rs.model.api import Container, Json, Pod
+from kubelet_rs.model.pods import is_sidecar
+from kubelet_rs.model.quantity import amount
+
+Amounts = dict[str, int]
+Kind = Literal["requests", "limits"]
+Qos = Literal["Guaranteed", "Burstable", "BestEffort"]
+
+
+def parse_amounts(quantities: Mapping[str, str] | None) -> Amounts:
+    return {name: amount(name, quantity) for name, quantity in (quantities or {}).items()}
+
+
+def container_amounts(container: Container, kind: Kind) -> Amounts:
+    return parse_amounts(container.get("resources", {}).get(kind))
+
+
+def add(total: Amounts, more: Mapping[str, int]) -> Amounts:
+    return total | {name: total.get(name, 0) + value for name, value in more.items()}
+
+
+def _larger(one: Amounts, other: Amounts) -> Amounts:
+    return one | {name: max(one.get(name, 0), value) for name, value in other.items()}
+
+
+def pod_level(pod: Pod, kind: Kind) -> Amounts:
+    """The amounts set on the pod as a whole, which take the place of its containers' sum."""
+    return parse_amounts(pod["spec"].get("resources", {}).get(kind))
+
+
+def pod_amounts(pod: Pod, kind: Kind, *, overhead: bool = True) -> Amounts:
+    """The most that the pod needs at any time: each init container runs beside only the sidecars before it."""
+    spec = pod["spec"]
+    total: Amounts = {}
+    peak: Amounts = {}
+    for container in spec.get("initContainers", ()):
+        with_it = add(total, container_amounts(container, kind))
+        peak = _larger(peak, with_it)
+        if is_sidecar(container):
+            total = with_it
+    for container in spec["containers"]:
+        total = add(total, container_amounts(container, kind))
+    total = _larger(total, peak) | pod_level(pod, kind)
+    extra = parse_amounts(spec.get("overhead")) if overhead else {}
+    return add(total, {name: value for name, value in extra.items() if kind == "requests" or total.get(name)})
+
+
+def qos_class(pod: Pod) -> Qos:
+    spec = pod["spec"]
+    parts: list[Json] = [c.get("resources", {}) for c in (*spec.get("initContainers", ()), *spec["containers"])]
+    if pod_level(pod, "requests") or pod_level(pod, "limits"):
+        parts = [spec["resources"]]
+    pairs = [
+        (amount(name, part.get("requests", {}).get(name, 0)), amount(name, part.get("limits", {}).get(name, 0)))
+        for part in parts
+        for name in ("cpu", "memory")
+    ]
+    if not any(request or limit for request, limit in pairs):
+        return "BestEffort"
+    return "Guaranteed" if all(limit and request == limit for request, limit in pairs) else "Burstable"

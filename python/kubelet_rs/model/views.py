@@ -1,0 +1,79 @@
+"""Read-only views through which lower packages see the pods and the node."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from kubelet_rs.model.api import Json, Pod, PodStatus
+from kubelet_rs.model.resources import Amounts
+from kubelet_rs.model.runtime import PodRuntime
+
+Wake = Callable[[str], None]
+"""Tells the worker of the pod with this UID to look again. Cheap, and safe for a UID that has none."""
+
+
+@dataclass(frozen=True, slots=True)
+class MountedVolume:
+    """A volume that is ready for a pod's containers."""
+
+    path: str
+    plugin: str
+    """Upstream's name for the kind, such as `kubernetes.io/empty-dir`."""
+    read_only: bool = False
+    relabel: bool = False
+    measure: Literal["walk", "statfs"] | None = None
+    """How to learn its usage: by walking its files, or from the file system that it has to itself."""
+    ephemeral: bool = False
+    """Whether it counts towards the pod's ephemeral storage."""
+    claim: str = ""
+    block: bool = False
+
+
+class PodView(Protocol):
+    """One pod on the node. Each value is replaced when it changes, so `is` tells whether it has."""
+
+    @property
+    def pod(self) -> Pod: ...
+    @property
+    def status(self) -> PodStatus:
+        """The newest status, which may be ahead of `pod["status"]`."""
+
+    @property
+    def runtime(self) -> PodRuntime: ...
+    @property
+    def volumes(self) -> Mapping[str, MountedVolume]: ...
+    @property
+    def active(self) -> bool:
+        """Admitted, and its containers run or may yet run."""
+
+
+class PodIndex(Protocol):
+    def all(self) -> Collection[PodView]: ...
+    def get(self, uid: str) -> PodView | None:
+        """By the pod's UID or its mirror pod's."""
+
+    def named(self, namespace: str, name: str) -> PodView | None: ...
+
+
+class NodeView(Protocol):
+    """This node. It answers without an API server too, from what the node would register as."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def ips(self) -> list[str]:
+        """The primary address, then one of the other family if there is one."""
+
+    @property
+    def uid(self) -> str | None:
+        """None until the node is registered."""
+
+    def current(self) -> Json:
+        """The Node as its watch last showed it."""
+
+    async def fresh(self) -> Json:
+        """The Node read anew, for a decision that stale labels must not make; `current()` if that fails."""
+
+    def capacity(self) -> Amounts: ...
+    def allocatable(self) -> Amounts:
+        """What pods may use, `pods` included, with the extended resources that others put on the Node."""

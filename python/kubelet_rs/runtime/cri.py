@@ -1,0 +1,65 @@
+"""Calls to the CRI v1 runtime and image services."""
+
+import functools
+import re
+import time
+from collections.abc import AsyncIterator
+
+from kubelet_rs import _native
+from kubelet_rs.model.api import Json
+from kubelet_rs.support import metrics
+from kubelet_rs.transport.rpc import Channel, RpcError, decode
+
+_IMAGE_METHODS = frozenset({"ListImages", "ImageStatus", "PullImage", "RemoveImage", "ImageFsInfo"})
+_BUCKETS = [0.005 * 2.5**step for step in range(14)]
+
+_calls = metrics.counter("kubelet_runtime_operations_total", "Calls to the runtime.", "operation_type")
+_errors = metrics.counter("kubelet_runtime_operations_errors_total", "Failed calls to the runtime.", "operation_type")
+_seconds = metrics.histogram(
+    "kubelet_runtime_operations_duration_seconds", "Length of calls to the runtime.", "operation_type", buckets=_BUCKETS
+)
+
+
+@functools.cache
+def _operation(method: str) -> str:
+    """The label that the Go kubelet's metrics give a method."""
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", method.replace("PodSandbox", "Podsandbox")).lower()
+
+
+class Cri:
+    """Every call has a deadline, and raises RpcError. After DEADLINE_EXCEEDED the outcome is unknown."""
+
+    def __init__(self, endpoint: str, image_endpoint: str = "", timeout: float = 120) -> None:
+        self.endpoint, self.timeout = endpoint, timeout
+        self._runtime = Channel(endpoint)
+        self._images = Channel(image_endpoint) if image_endpoint not in ("", endpoint) else self._runtime
+
+    async def call(self, method: str, request: Json | None = None, *, timeout: float | None = None) -> Json:
+        """`call("ContainerStatus", {"container_id": id})`. The default time-out is runtimeRequestTimeout."""
+        return decode(f"runtime.v1.{method}Response", await self.call_raw(method, request, timeout=timeout))
+
+    async def call_raw(self, method: str, request: Json | None = None, *, timeout: float | None = None) -> bytes:
+        channel, service = (self._images, "Image") if method in _IMAGE_METHODS else (self._runtime, "Runtime")
+        data = _native.encode(f"runtime.v1.{method}Request", request) if request else b""
+        operation, began = _operation(method), time.monotonic()
+        try:
+            return await channel.call_raw(f"/runtime.v1.{service}Service/{method}", data, timeout or self.timeout)
+        except RpcError:
+            _errors.labels(operation).inc()
+            raise
+        finally:
+            _calls.labels(operation).inc()
+            _seconds.labels(operation).observe(time.monotonic() - began)
+
+    async def call_if_present(self, method: str, request: Json, *, timeout: float | None = None) -> Json | None:
+        """As `call`, but None if the runtime does not know the container or sandbox."""
+        try:
+            return await self.call(method, request, timeout=timeout)
+        except RpcError as error:
+            if error.code == "NOT_FOUND":
+                return None
+            raise
+
+    def events(self) -> AsyncIterator[bytes]:
+        """Raw ContainerEventResponse messages."""
+        return self._runtime.stream_raw("/runtime.v1.RuntimeService/GetContainerEvents", b"")

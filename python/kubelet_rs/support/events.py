@@ -1,0 +1,40 @@
+"""What a part needs in order to report a Kubernetes event."""
+
+from typing import NamedTuple, Protocol
+
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
+
+class Subject(NamedTuple):
+    """The object that an event is about."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    field_path: str = ""
+    resource_version: str = ""
+
+
+class Recorder(Protocol):
+    """Takes events without blocking or failing."""
+
+    def normal(self, subject: Subject, reason: str, message: str) -> None: ...
+    def warning(self, subject: Subject, reason: str, message: str) -> None: ...
+
+
+def node_subject(name: str) -> Subject:
+    """`kubectl describe node` finds a kubelet's events by the node's name in place of its UID."""
+    return Subject("Node", "", name, name)
+
+
+class LogRecorder:
+    """The recorder of a node without an API server."""
+
+    def normal(self, subject: Subject, reason: str, message: str) -> None:
+        log.v(2, "Event", object=f"{subject.namespace}/{subject.name}", reason=reason, message=message)
+
+    def warning(self, subject: Subject, reason: str, message: str) -> None:
+        log.warning("Event", object=f"{subject.namespace}/{subject.name}", reason=reason, message=message)

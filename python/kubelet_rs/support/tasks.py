@@ -1,0 +1,121 @@
+"""Named tasks with a parent, wake-ups with a deadline, and threads for calls that block."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from kubelet_rs.support.logging import get_logger
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+log = get_logger(__name__)
+
+
+class Scope:
+    """Child tasks whose failures are logged, not spread. A core loop belongs in the agent's task group instead."""
+
+    __slots__ = ("_name", "_tasks")
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def spawn(self, work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, name=f"{self._name}/{name}")
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.exception("Task failed", error, task=task.get_name())
+
+    async def close(self) -> None:
+        """Cancel the children and wait for them."""
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class Waker:
+    """Wakes one waiting task. A wake-up that comes while it is busy is kept for its next wait."""
+
+    __slots__ = ("_waiter", "_woken")
+
+    def __init__(self) -> None:
+        self._woken = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        self._woken = True
+        self._release()
+
+    def _release(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        """Sleep until woken (True) or until `timeout` seconds have passed (False)."""
+        if self._woken:
+            await asyncio.sleep(0)  # a loop that keeps waking itself must not starve the others
+        else:
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            # uvloop rounds to milliseconds; the extra one keeps a timer from firing before its deadline.
+            timer = None if timeout is None else loop.call_later(max(timeout, 0) + 0.001, self._release)
+            try:
+                await self._waiter
+            finally:
+                self._waiter = None
+                if timer:
+                    timer.cancel()
+        woken, self._woken = self._woken, False
+        return woken
+
+
+_pool = ThreadPoolExecutor(4, thread_name_prefix="disk")
+
+
+async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run a short blocking call, such as work on the node's own disk, off the event loop."""
+    return await asyncio.wrap_future(_pool.submit(call, *args, **kwargs))
+
+
+async def in_own_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run a call that can hang or take long (a mount, a user's file system) where it holds up no other.
+
+    Cancelling the caller does not stop the call. Callers bound the number of threads by having one call in flight.
+    """
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            result.set_result(call(*args, **kwargs))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, name="slow", daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+async def finish(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` to its end even if the caller is cancelled meanwhile; the cancellation is raised afterwards."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()
+        raise

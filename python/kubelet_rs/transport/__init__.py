@@ -1,0 +1,1 @@
+"""Ways to reach other programs: gRPC, HTTP/2, TLS, D-Bus."""
