@@ -1,0 +1,102 @@
+"""The Rust extension: protobuf, the relist diff, cgroup statistics and file-system calls."""
+
+from collections.abc import Mapping
+from typing import Any, final
+
+__all__ = [
+    "Codec",
+    "Pleg",
+    "WireError",
+    "decode",
+    "disk_usage",
+    "encode",
+    "event_subject",
+    "inotify_open",
+    "inotify_unwatch",
+    "inotify_watch",
+    "mount",
+    "open_beneath",
+    "remove_tree",
+    "unmount",
+]
+
+# Protobuf. The messages are listed in rust/wire/*.schema.
+
+class WireError(ValueError):
+    """A value or reply does not fit its message. The text names the message and, for a value, the field."""
+
+def encode(message: str, value: Mapping[str, Any]) -> bytes:
+    """Serialize a dict as a fully qualified message, such as "runtime.v1.CreateContainerRequest".
+
+    Keys are the proto's field names. None and zero scalars are left out, but `{}` is a message that is present.
+    An enum is its value's name or number, a repeated field a list or tuple, a string or bytes field str or bytes.
+    """
+
+def decode(message: str, data: bytes) -> dict[str, Any]:
+    """Parse a message into a dict that has every field.
+
+    Absent scalars have their defaults; an absent message, optional or oneof member is None. An enum is its value's
+    name, or its number if that is unknown. Unknown fields are skipped, and bad UTF-8 is replaced.
+    """
+
+@final
+class Codec:
+    """`encode` and `decode` for a schema given as text, in the notation of rust/wire/schema.rs."""
+
+    def __new__(cls, schema: str) -> Codec: ...
+    def encode(self, message: str, value: Mapping[str, Any]) -> bytes: ...
+    def decode(self, message: str, data: bytes) -> dict[str, Any]: ...
+
+# Pod lifecycle events.
+
+@final
+class Pleg:
+    """Remembers the state of every sandbox and container from one relist to the next."""
+
+    def __new__(cls) -> Pleg: ...
+    def relist(self, sandboxes: bytes, containers: bytes) -> list[tuple[str, str, str]]:
+        """Diff a raw ListPodSandboxResponse and ListContainersResponse against the last pair.
+
+        Returns (pod UID, sandbox or container ID, kind), ordered by pod. The kind is ContainerStarted, ContainerDied,
+        ContainerChanged (created, or in an unknown state) or ContainerRemoved; one that vanishes before it was seen
+        dead gets ContainerDied first. Replies may be concatenated, and the last mention of an ID wins. Containers
+        without a pod UID are ignored. A bad reply raises WireError and changes nothing.
+        """
+
+    def pod_uids(self) -> list[str]:
+        """The pods in the last relist, sorted."""
+
+def event_subject(data: bytes) -> tuple[str, str, str]:
+    """(Pod UID or "", container ID, name of the event type) of a raw ContainerEventResponse."""
+
+# File systems. These release the GIL, and raise OSError with `errno` and `filename`.
+
+def mount(source: str, target: str, fstype: str, flags: int, data: str) -> None:
+    """mount(2). Pass "" for what the operation does not use."""
+
+def unmount(target: str, flags: int) -> None:
+    """umount2(2)."""
+
+def open_beneath(dir_fd: int, path: str, flags: int) -> int:
+    """Open a relative path with O_CLOEXEC. Any symlink on the way is ELOOP; leaving `dir_fd` is EXDEV.
+
+    An empty path is the folder itself. O_CREAT makes a file of mode 0600.
+    """
+
+def remove_tree(path: str) -> None:
+    """Remove a file or a tree of any depth, following no symlink in it. A missing path is fine.
+
+    Stops with EBUSY, naming it, at the first mount point, `path` itself included; nothing under one is touched.
+    """
+
+def disk_usage(path: str) -> tuple[int, int]:
+    """Bytes allocated and inodes used by a tree, on its own file system only, with hard links counted once."""
+
+def inotify_open() -> int:
+    """A new non-blocking inotify descriptor."""
+
+def inotify_watch(fd: int, path: str, mask: int) -> int:
+    """Add or change a watch, and return its watch descriptor."""
+
+def inotify_unwatch(fd: int, wd: int) -> None:
+    """Remove a watch. EINVAL means that the kernel has dropped it already."""

@@ -1,0 +1,85 @@
+//! File-system calls that Python lacks or cannot make safely. All of them run without the GIL.
+
+mod beneath;
+mod tree;
+
+use std::ffi::CString;
+use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
+use std::path::{Path, PathBuf};
+
+use pyo3::exceptions::PyOSError;
+use pyo3::prelude::*;
+use rustix::fs::{OFlags, inotify};
+use rustix::io::Errno;
+use rustix::mount::{MountFlags, UnmountFlags};
+
+/// An errno and the file that it is about.
+#[derive(Debug, PartialEq)]
+pub struct Failure(Errno, PathBuf);
+
+impl From<Failure> for PyErr {
+    fn from(Failure(errno, path): Failure) -> Self {
+        let text = errno.to_string();
+        let text = text.split(" (os error").next().unwrap_or_default().to_owned();
+        PyOSError::new_err((errno.raw_os_error(), text, path.into_os_string()))
+    }
+}
+
+fn detached<T: Send>(py: Python<'_>, path: &Path, call: impl Send + FnOnce() -> Result<T, Errno>) -> PyResult<T> {
+    Ok(py.detach(call).map_err(|errno| Failure(errno, path.to_owned()))?)
+}
+
+#[expect(unsafe_code)]
+fn borrow<'a>(fd: RawFd) -> Result<BorrowedFd<'a>, Errno> {
+    if fd < 0 {
+        return Err(Errno::BADF);
+    }
+    // SAFETY: as with the functions of `os`, the caller keeps the descriptor open during the call. It is only ever
+    // handed to the kernel, which answers EBADF for a closed one.
+    Ok(unsafe { BorrowedFd::borrow_raw(fd) })
+}
+
+#[pyfunction]
+pub fn mount(py: Python<'_>, source: PathBuf, target: PathBuf, fstype: &str, flags: u32, data: &str) -> PyResult<()> {
+    detached(py, &target, || {
+        let data = CString::new(data).map_err(|_| Errno::INVAL)?;
+        let data = (!data.is_empty()).then_some(data.as_c_str());
+        rustix::mount::mount(&source, &target, fstype, MountFlags::from_bits_retain(flags), data)
+    })
+}
+
+#[pyfunction]
+pub fn unmount(py: Python<'_>, target: PathBuf, flags: u32) -> PyResult<()> {
+    detached(py, &target, || rustix::mount::unmount(&target, UnmountFlags::from_bits_retain(flags)))
+}
+
+#[pyfunction]
+pub fn open_beneath(py: Python<'_>, dir_fd: RawFd, path: PathBuf, flags: u32) -> PyResult<RawFd> {
+    detached(py, &path, || Ok(beneath::open(borrow(dir_fd)?, &path, OFlags::from_bits_retain(flags))?.into_raw_fd()))
+}
+
+#[pyfunction]
+pub fn remove_tree(py: Python<'_>, path: PathBuf) -> PyResult<()> {
+    Ok(py.detach(|| tree::remove(&path))?)
+}
+
+#[pyfunction]
+pub fn disk_usage(py: Python<'_>, path: PathBuf) -> PyResult<(u64, u64)> {
+    Ok(py.detach(|| tree::usage(&path))?)
+}
+
+#[pyfunction]
+pub fn inotify_open(py: Python<'_>) -> PyResult<RawFd> {
+    let flags = inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK;
+    detached(py, Path::new("inotify"), || Ok(inotify::init(flags)?.into_raw_fd()))
+}
+
+#[pyfunction]
+pub fn inotify_watch(py: Python<'_>, fd: RawFd, path: PathBuf, mask: u32) -> PyResult<i32> {
+    detached(py, &path, || inotify::add_watch(borrow(fd)?, &path, inotify::WatchFlags::from_bits_retain(mask)))
+}
+
+#[pyfunction]
+pub fn inotify_unwatch(py: Python<'_>, fd: RawFd, wd: i32) -> PyResult<()> {
+    detached(py, Path::new("inotify"), || inotify::remove_watch(borrow(fd)?, wd))
+}

@@ -1,0 +1,207 @@
+//! Removing and measuring trees that a workload wrote: of any depth, with links anywhere, and perhaps still changing.
+//!
+//! Every step is relative to an open folder, so no path is ever resolved through a link. The walk is a loop, not a
+//! recursion, and holds a bounded number of descriptors.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, StatxFlags};
+use rustix::io::Errno;
+
+use super::Failure;
+
+/// Below this depth a folder is closed while its children are walked, and found again through "..".
+const HELD_LEVELS: usize = 32;
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+trait Visitor {
+    /// Handles one entry, and says whether it is a folder to walk.
+    fn entry(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<bool, Errno>;
+    /// Says whether a folder, now open, may be walked after all.
+    fn enter(&mut self, folder: BorrowedFd<'_>) -> Result<bool, Errno>;
+    fn leave(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno>;
+}
+
+/// A folder above the one being walked.
+struct Level {
+    fd: Option<OwnedFd>,
+    identity: (u64, u64),
+    /// The child that the walk went into, and those that are still to come.
+    child: CString,
+    pending: Vec<CString>,
+}
+
+fn identity(fd: &OwnedFd) -> Result<(u64, u64), Errno> {
+    fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino))
+}
+
+/// An entry that has gone meanwhile is no fault.
+fn unless_gone<T: Default>(result: Result<T, Errno>) -> Result<T, Errno> {
+    result.or_else(|errno| if errno == Errno::NOENT { Ok(T::default()) } else { Err(errno) })
+}
+
+/// Walks the entry `name` of the folder `here`, which is at `base`.
+fn walk(mut here: OwnedFd, base: &Path, name: CString, visitor: &mut impl Visitor) -> Result<(), Failure> {
+    let mut levels: Vec<Level> = Vec::new();
+    let fail = |errno, levels: &[Level], last: &CStr| {
+        let names = levels.iter().map(|level| level.child.as_c_str()).chain([last]);
+        Failure(errno, base.join(names.map(|name| OsStr::from_bytes(name.to_bytes())).collect::<PathBuf>()))
+    };
+    let is_folder = unless_gone(visitor.entry(here.as_fd(), &name)).map_err(|errno| fail(errno, &[], &name))?;
+    let mut pending = if is_folder { vec![name] } else { Vec::new() };
+    loop {
+        if let Some(child) = pending.pop() {
+            let folder = match fs::openat(&here, &child, FOLDER, Mode::empty()) {
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => continue,
+                result => result.map_err(|errno| fail(errno, &levels, &child))?,
+            };
+            if !visitor.enter(folder.as_fd()).map_err(|errno| fail(errno, &levels, &child))? {
+                continue;
+            }
+            let identity = identity(&here).map_err(|errno| fail(errno, &levels, &child))?;
+            let parent = std::mem::replace(&mut here, folder);
+            let fd = (levels.len() < HELD_LEVELS).then_some(parent);
+            levels.push(Level { fd, identity, child, pending });
+            pending = scan(&here, visitor).map_err(|(errno, name)| fail(errno, &levels, &name))?;
+        } else if let Some(level) = levels.pop() {
+            let failed = |errno| fail(errno, &levels, &level.child);
+            here = level.fd.map_or_else(|| climb(&here, level.identity), Ok).map_err(failed)?;
+            unless_gone(visitor.leave(here.as_fd(), &level.child)).map_err(failed)?;
+            pending = level.pending;
+        } else {
+            return Ok(());
+        }
+    }
+}
+
+/// The parent of `folder`, unless the folder has been moved since the walk entered it.
+fn climb(folder: &OwnedFd, expected: (u64, u64)) -> Result<OwnedFd, Errno> {
+    let parent = fs::openat(folder, c"..", FOLDER, Mode::empty())?;
+    if identity(&parent)? == expected { Ok(parent) } else { Err(Errno::STALE) }
+}
+
+/// Visits a folder's entries, and returns the folders among them.
+fn scan(folder: &OwnedFd, visitor: &mut impl Visitor) -> Result<Vec<CString>, (Errno, CString)> {
+    let mut folders = Vec::new();
+    let entries = unless_gone(Dir::read_from(folder).map(Some)).map_err(|errno| (errno, CString::default()))?;
+    for entry in entries.into_iter().flatten() {
+        let entry = entry.map_err(|errno| (errno, CString::default()))?;
+        let name = entry.file_name();
+        if name != c"."
+            && name != c".."
+            && unless_gone(visitor.entry(folder.as_fd(), name)).map_err(|errno| (errno, name.to_owned()))?
+        {
+            folders.push(name.to_owned());
+        }
+    }
+    Ok(folders)
+}
+
+/// Opens the folder that holds `path`, and returns it with its own path and the last name.
+fn split(path: &Path) -> Result<(OwnedFd, &Path, CString), Errno> {
+    let (base, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let name = CString::new(name.as_bytes()).map_err(|_| Errno::INVAL)?;
+    let parent = if base.as_os_str().is_empty() { Path::new(".") } else { base };
+    Ok((fs::open(parent, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?, base, name))
+}
+
+/// Device numbers cannot tell a bind mount from the file system around it; mount IDs can.
+fn mount_id(fd: BorrowedFd<'_>) -> Result<u64, Errno> {
+    match fs::statx(fd, c"", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::MNT_ID) {
+        Ok(stat) if stat.stx_mask & StatxFlags::MNT_ID.bits() != 0 => Ok(stat.stx_mnt_id),
+        _ => mount_id_from_proc(fd),
+    }
+}
+
+/// For kernels before 5.8.
+fn mount_id_from_proc(fd: BorrowedFd<'_>) -> Result<u64, Errno> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd())).map_err(|_| Errno::NOTSUP)?;
+    info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok()).ok_or(Errno::NOTSUP)
+}
+
+struct Remover {
+    mount_id: u64,
+}
+
+impl Visitor for Remover {
+    fn entry(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<bool, Errno> {
+        // Both calls answer EBUSY for a mount point without touching what is mounted, which could hang.
+        match fs::unlinkat(parent, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => match fs::unlinkat(parent, name, AtFlags::REMOVEDIR) {
+                Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(true),
+                result => result.map(|()| false),
+            },
+            result => result.map(|()| false),
+        }
+    }
+
+    fn enter(&mut self, folder: BorrowedFd<'_>) -> Result<bool, Errno> {
+        if mount_id(folder)? == self.mount_id { Ok(true) } else { Err(Errno::BUSY) }
+    }
+
+    fn leave(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
+        fs::unlinkat(parent, name, AtFlags::REMOVEDIR)
+    }
+}
+
+pub fn remove(path: &Path) -> Result<(), Failure> {
+    let failed = |errno| Failure(errno, path.to_owned());
+    let Some((parent, base, name)) = unless_gone(split(path).map(Some)).map_err(failed)? else { return Ok(()) };
+    let mut remover = Remover { mount_id: mount_id(parent.as_fd()).map_err(failed)? };
+    walk(parent, base, name, &mut remover)
+}
+
+#[derive(Default)]
+struct Measurer {
+    device: u64,
+    bytes: u64,
+    inodes: u64,
+    linked: HashSet<u64>,
+}
+
+impl Visitor for Measurer {
+    fn entry(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<bool, Errno> {
+        let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT)?;
+        let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
+        if stat.st_dev != self.device || (!is_folder && stat.st_nlink > 1 && !self.linked.insert(stat.st_ino)) {
+            return Ok(false);
+        }
+        self.bytes = self.bytes.saturating_add((stat.st_blocks as u64).saturating_mul(512));
+        self.inodes += 1;
+        Ok(is_folder)
+    }
+
+    fn enter(&mut self, folder: BorrowedFd<'_>) -> Result<bool, Errno> {
+        Ok(fs::fstat(folder)?.st_dev == self.device)
+    }
+
+    fn leave(&mut self, _: BorrowedFd<'_>, _: &CStr) -> Result<(), Errno> {
+        Ok(())
+    }
+}
+
+/// Bytes allocated and inodes used.
+pub fn usage(path: &Path) -> Result<(u64, u64), Failure> {
+    let failed = |errno| Failure(errno, path.to_owned());
+    let (parent, base, name) = split(path).map_err(failed)?;
+    let device = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW).map_err(failed)?.st_dev;
+    let mut measurer = Measurer { device, ..Measurer::default() };
+    walk(parent, base, name, &mut measurer)?;
+    Ok((measurer.bytes, measurer.inodes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn proc_gives_the_mount_id_that_statx_gives() {
+        let (root, proc) = (std::fs::File::open("/").unwrap(), std::fs::File::open("/proc").unwrap());
+        assert_eq!(mount_id_from_proc(root.as_fd()), mount_id(root.as_fd()));
+        assert_ne!(mount_id_from_proc(root.as_fd()), mount_id_from_proc(proc.as_fd()));
+    }
+}

@@ -1,0 +1,19 @@
+//! `kubelet_rs._native`: the work that grows with the pod count. `_native.pyi` documents every export.
+
+#![cfg_attr(test, allow(clippy::unwrap_used, clippy::panic))]
+
+mod fs;
+mod pleg;
+mod wire;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::fs::{
+        disk_usage, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree, unmount,
+    };
+    #[pymodule_export]
+    use crate::pleg::{Pleg, event_subject};
+    #[pymodule_export]
+    use crate::wire::{Codec, WireError, decode, encode};
+}
