@@ -1,0 +1,1 @@
+"""The node's own certificates: bootstrap, rotation, the self-signed default, reloading."""

@@ -1,0 +1,174 @@
+"""YAML and JSON as Kubernetes reads them. The result holds only what JSON can: keys are strings, dates stay text.
+
+Values are built from the parser's events without recursion, under limits on depth and on the growth through aliases.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from kubelet_rs.config.errors import ConfigError
+
+MAX_DEPTH = 100
+MAX_ALIASED_BYTES = 4 << 20
+
+_WORDS: dict[str, bool | None] = {
+    form: value
+    for words, value in (("y yes on true", True), ("n no off false", False), ("~ null", None))
+    for word in words.split()
+    for form in (word, word.title(), word.upper())
+} | {"": None}
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO][0-7]{1,22}|0[bB][01]{1,64}|(0[0-7]{0,22})|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_MERGE, _NO_KEY = object(), object()
+
+
+def read_document(path: str) -> object:
+    """`parse_document` of a file. Blocks."""
+    try:
+        with open(path, "rb") as file:
+            return parse_document(file.read(), path)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def parse_document(data: bytes, name: str) -> object:
+    """The first document that is not empty, or None."""
+    text = _decode(data, name)
+    if text.lstrip()[:1] == "{":
+        try:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError:
+            pass  # YAML's flow style begins the same way
+    return _parse_yaml(text, name)
+
+
+def _decode(data: bytes, name: str) -> str:
+    encoding = "utf-8-sig"
+    if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        encoding = "utf-16"
+    elif b"\0" in data[:2] and data[:2] != b"\0\0":
+        encoding = "utf-16-le" if data[0] else "utf-16-be"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}: line {line}: the text is not UTF-8; save the file as UTF-8") from None
+
+
+def _plain_scalar(text: str) -> object:
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    if _NOT_FINITE.fullmatch(text):
+        raise ValueError(f"{text} is not a number that JSON can hold")
+    digits = text.replace("_", "")
+    if (match := _INTEGER.fullmatch(digits)) and -(2**63) <= (whole := int(digits, 8 if match[2] else 0)) < 2**64:
+        return whole
+    if _FLOAT.fullmatch(digits) and abs(number := float(digits)) != float("inf"):
+        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    return text
+
+
+class _Builder:
+    """Makes one document's value."""
+
+    def __init__(self) -> None:
+        self.value: object = None
+        self._open: list[list[Any]] = []
+        """For each collection that has begun: itself, its anchor, and the key that awaits a value."""
+        self._anchors: dict[str, object] = {}
+        self._aliased = 0
+
+    def begin(self, collection: object, anchor: str | None) -> None:
+        if len(self._open) >= MAX_DEPTH:
+            raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+        self._open.append([collection, anchor, _NO_KEY])
+
+    def end(self) -> None:
+        collection, anchor, _ = self._open.pop()
+        self.add(collection, anchor)
+
+    def alias(self, anchor: str) -> None:
+        if anchor not in self._anchors:
+            raise ValueError(f"the alias *{anchor} refers to nothing before it")
+        try:
+            copy = orjson.dumps(self._anchors[anchor])  # a copy, so that filling in one place leaves the other alone
+        except TypeError:
+            raise ValueError("aliases are nested too deep") from None
+        self._aliased += len(copy)
+        if self._aliased > MAX_ALIASED_BYTES:
+            raise ValueError("aliases expand to too much")
+        self.add(orjson.loads(copy), None)
+
+    def scalar(self, text: str, plain: bool, anchor: str | None) -> None:
+        if (
+            plain
+            and text == "<<"
+            and self._open
+            and isinstance(self._open[-1][0], dict)
+            and self._open[-1][2] is _NO_KEY
+        ):
+            self._open[-1][2] = _MERGE
+        else:
+            self.add(_plain_scalar(text) if plain else text, anchor)
+
+    def add(self, value: object, anchor: str | None) -> None:
+        if anchor:
+            self._anchors[anchor] = value
+        if not self._open:
+            self.value = value
+            return
+        collection, _, key = top = self._open[-1]
+        if isinstance(collection, list):
+            collection.append(value)
+        elif key is _NO_KEY:
+            if value is None or isinstance(value, dict | list):
+                raise ValueError("a key must be a string")
+            top[2] = value if isinstance(value, str) else str(value).lower()
+        else:
+            top[2] = _NO_KEY
+            if key is not _MERGE:
+                collection[key] = value
+                return
+            for other in value if isinstance(value, list) else [value]:
+                if not isinstance(other, dict):
+                    raise ValueError("<< takes a mapping, or a list of mappings")
+                collection.update({name: item for name, item in other.items() if name not in collection})
+
+
+def _parse_yaml(text: str, name: str) -> object:
+    import yaml  # a node whose files are all JSON never needs it
+
+    events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    builder, line = _Builder(), 0
+    try:
+        for event in events:
+            line = event.start_mark.line
+            if isinstance(event, yaml.ScalarEvent):
+                typed = (event.tag or "").endswith((":int", ":float", ":bool", ":null"))
+                builder.scalar(event.value, typed or not (event.style or event.tag), event.anchor)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                builder.begin({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                builder.end()
+            elif isinstance(event, yaml.AliasEvent):
+                builder.alias(event.anchor or "")
+            elif isinstance(event, yaml.DocumentEndEvent) and builder.value is not None:
+                break
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else line
+        tab = "\t" in "".join(text.split("\n")[line : line + 1])
+        cause = " ".join(filter(None, (error.problem, error.context))) + " (YAML is indented with spaces)" * tab
+        raise ConfigError(f"{name}: line {line + 1}: {cause}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position)
+        raise ConfigError(f"{name}: line {line + 1}: {error.reason}") from None
+    except ValueError as error:
+        raise ConfigError(f"{name}: line {line + 1}: {error}") from None
+    return builder.value

@@ -1,0 +1,70 @@
+"""The command line, in the syntax of Go's pflag: `--a=b`, `--a b`, a bare boolean, `-v2`, and `_` for `-` in names."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kubelet_rs.config import kinds
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.settings import SETTINGS
+from kubelet_rs.model.api import KUBERNETES_VERSION, Json
+
+_BY_FLAG = {setting.flag: name for name, setting in SETTINGS.items() if setting.flag}
+
+
+@dataclass
+class CommandLine:
+    values: Json = field(default_factory=dict)
+    """By the name of Config's attribute."""
+    show: str = ""
+    """What to print instead of starting: help, version or raw."""
+
+
+def parse_flags(argv: Sequence[str]) -> CommandLine:
+    line, rest = CommandLine(), list(argv)[::-1]
+    while rest:
+        word = rest.pop()
+        if word == "--" and not rest:
+            break
+        flag, value = _split(word)
+        if flag == "help":
+            line.show = "help"
+        elif flag == "version":
+            _version(line, value)
+        elif flag not in _BY_FLAG:
+            close = difflib.get_close_matches(flag, _BY_FLAG, 1, 0.8)
+            raise ConfigError(f"unknown flag: --{flag}" + (f"; did you mean --{close[0]}?" if close else ""))
+        else:
+            name = _BY_FLAG[flag]
+            kind = SETTINGS[name].kind
+            if value is None:
+                if kind is not kinds.BOOL and not rest:
+                    raise ConfigError(f"--{flag} needs a value")
+                value = "true" if kind is kinds.BOOL else rest.pop()
+            try:
+                parsed = kind.from_flag(value)
+            except ValueError as error:
+                raise ConfigError(f"--{flag}: {error}") from None
+            line.values[name] = kind.join(line.values[name], parsed) if name in line.values else parsed
+    return line
+
+
+def _split(word: str) -> tuple[str, str | None]:
+    if word == "-h":
+        return "help", None
+    if word.startswith("-v"):
+        return "v", word[2:].removeprefix("=") or None
+    if not word.startswith("--") or word == "--":
+        raise ConfigError(f'unexpected argument "{word}": only flags are taken, and a boolean is written --flag=false')
+    flag, found, value = word[2:].partition("=")
+    return flag.replace("_", "-"), value if found else None
+
+
+def _version(line: CommandLine, value: str | None) -> None:
+    if value in (None, "true", "raw"):
+        line.show = line.show or ("raw" if value == "raw" else "version")
+    elif value != "false":
+        if not re.fullmatch(rf"{re.escape(KUBERNETES_VERSION.rpartition('.')[0])}\.[0-9]+([-+][\w.+-]+)?", value or ""):
+            raise ConfigError(f'--version: "{value}" is not raw, nor a version such as {KUBERNETES_VERSION}-vendor.1')
+        line.values["version"] = value

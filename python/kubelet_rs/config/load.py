@@ -1,0 +1,65 @@
+"""From the command line to a checked Config."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.files import FileSettings, with_flags
+from kubelet_rs.config.flags import parse_flags
+from kubelet_rs.config.settings import Config
+from kubelet_rs.config.thresholds import SettingError
+from kubelet_rs.config.usage import usage, version_line
+from kubelet_rs.config.validate import cpu_list, validate
+from kubelet_rs.model.api import KUBERNETES_VERSION
+from kubelet_rs.support import logging
+
+log = logging.get_logger(__name__)
+
+
+def load_config(argv: Sequence[str]) -> Config:
+    """Also sets up logging. Raises ConfigError, or SystemExit after --help or --version."""
+    line = parse_flags(argv)
+    flags = line.values
+    if line.show:
+        version = flags.get("version", KUBERNETES_VERSION)
+        print(usage() if line.show == "help" else version_line(version, line.show == "raw"))
+        raise SystemExit(0)
+
+    warnings: list[tuple[str, dict[str, object]]] = []  # held until the format of the log is known
+
+    def warn(message: str, **fields: object) -> None:
+        warnings.append((message, fields))
+
+    try:
+        files = FileSettings(flags.get("config", ""), flags.get("config_dir", ""), warn)
+        config = with_flags(files, flags)
+        _set_up_logging(config)
+        validate(config, warn)
+    except SettingError as error:
+        origin = None if error.name in flags else files.origins.get(error.name)
+        raise ConfigError(f"{origin}: {error}" if origin else str(error)) from None
+    finally:
+        for message, fields in warnings:
+            log.warning(message, **fields)
+    return _with_reserved_cpus(config)
+
+
+def _set_up_logging(config: Config) -> None:
+    json = config.logging_format == "json"
+    logging.configure(
+        json=json,
+        verbosity=config.logging_verbosity,
+        split_stream=config.logging_options_json_split_stream if json else config.logging_options_text_split_stream,
+        modules={each["filePattern"]: each["verbosity"] for each in config.logging_vmodule},
+    )
+
+
+def _with_reserved_cpus(config: Config) -> Config:
+    """Named CPUs take the place of both reserved amounts of cpu."""
+    if not config.reserved_system_cpus:
+        return config
+    return dataclasses.replace(
+        config,
+        kube_reserved={name: amount for name, amount in config.kube_reserved.items() if name != "cpu"},
+        system_reserved=config.system_reserved | {"cpu": str(len(cpu_list(config.reserved_system_cpus)))},
+    )

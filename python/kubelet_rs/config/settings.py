@@ -1,0 +1,87 @@
+"""The settings in force. Their fields are declared, section by section, in table.py."""
+
+import dataclasses
+import functools
+import os
+from dataclasses import dataclass
+
+from kubelet_rs.config import table
+from kubelet_rs.config.gates import GATES
+from kubelet_rs.config.rows import Setting
+from kubelet_rs.model.api import KUBERNETES_VERSION, Json
+from kubelet_rs.model.paths import Paths
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Config(
+    table.Legacy,
+    table.Diagnostics,
+    table.Serving,
+    table.Eviction,
+    table.Resources,
+    table.Runtime,
+    table.Network,
+    table.Pods,
+    table.NodeObject,
+    table.Cluster,
+    table.Process,
+):
+    """`Config()` has the defaults of an empty configuration file."""
+
+    version: str = KUBERNETES_VERSION
+    """What the node reports as its kubelet's version."""
+
+    def gate(self, name: str) -> bool:
+        gate, given = GATES[name], self.feature_gates
+        return given.get(name, given.get(f"All{gate.stage}", gate.default) if gate.stage else gate.default)
+
+    @functools.cached_property
+    def node_name(self) -> str:
+        return (self.hostname_override or os.uname().nodename).strip().lower()
+
+    @functools.cached_property
+    def paths(self) -> Paths:
+        return Paths(os.path.abspath(self.root_dir), os.path.abspath(self.pod_logs_dir))
+
+    def configz(self) -> Json:
+        """The settings as a KubeletConfiguration, without its apiVersion and kind, and with header values hidden."""
+        document = self.document()
+        if self.static_pod_url_header:
+            document["staticPodURLHeader"] = {name: ["<masked>"] for name in self.static_pod_url_header}
+        return document
+
+    def document(self) -> Json:
+        """The settings that have a field, less the empty ones that would read back the same if left out."""
+        document: Json = {"memorySwap": {}, "crashLoopBackOff": {}}
+        for name, setting in SETTINGS.items():
+            value = getattr(self, name)
+            if not setting.path or value is None or (value == setting.default and self._omitted(name)):
+                continue
+            *parents, leaf = setting.path.split(".")
+            place = document
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place[leaf] = setting.kind.show(value)
+        return document
+
+    def _omitted(self, name: str) -> bool:
+        if name == "crash_loop_back_off_max_container_restart_period":
+            return not self.gate("KubeletCrashLoopBackOffMax")
+        empty = not SETTINGS[name].default and not isinstance(SETTINGS[name].default, float)
+        return name == "user_namespaces_ids_per_pod" or (empty and name not in _SHOWN_WHEN_EMPTY)
+
+
+_SHOWN_WHEN_EMPTY = {
+    "authentication_anonymous_enabled",
+    "enable_system_log_query",
+    "fail_cgroup_v1",
+    "logging_verbosity",
+    "merge_default_eviction_settings",
+    "seccomp_default",
+}
+SETTINGS: dict[str, Setting] = {
+    field.name: field.metadata["setting"] for field in dataclasses.fields(Config) if field.metadata
+}
+SECTIONS: dict[str, list[Setting]] = {
+    section.__doc__ or "": [SETTINGS[name] for name in section.__annotations__] for section in Config.__bases__[::-1]
+}
