@@ -1,0 +1,196 @@
+"""The cgroup tree of the pods: kubepods, its QoS classes, and one cgroup for each pod.
+
+Each pod's worker calls `ensure_pod` and `remove_pod` for its own pod, and the work runs in a thread, since the
+kernel's cgroup lock can be held for long. One loop keeps the classes' shares in step with the pods, in batches.
+The runtime makes the containers' cgroups, from the values that `container_resources` gives.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from kubelet_rs.cgroups.cgroupfs import Cgroupfs, processes
+from kubelet_rs.cgroups.errors import CgroupError
+from kubelet_rs.cgroups.host import Host, own_cgroup, probe_host
+from kubelet_rs.cgroups.limits import MIN_SHARES, Limits, Policy
+from kubelet_rs.cgroups.names import QOS_CLASSES, Name, Names
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Container, Json, Pod, PodSpec
+from kubelet_rs.model.pods import uid_of
+from kubelet_rs.model.resources import Amounts, Qos, pod_amounts, qos_class
+from kubelet_rs.model.views import NodeView, PodIndex
+from kubelet_rs.support import metrics
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Waker, in_thread
+
+__all__ = ["CgroupError", "Cgroups"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+BATCH_SECONDS, RETRY_SECONDS, STRAY_SECONDS = 0.5, 60.0, 300.0
+
+log = get_logger(__name__)
+_seconds = metrics.histogram(
+    "kubelet_cgroup_manager_duration_seconds", "Length of operations on cgroups.", "operation_type"
+)
+_version = metrics.gauge("kubelet_cgroup_version", "The cgroup version of the node.")
+
+
+async def _attempt(operation: str, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    try:
+        with _seconds.labels(operation).time():
+            return await in_thread(call, *args, **kwargs)
+    except OSError as error:
+        raise CgroupError(f"cannot {operation} a cgroup: {error}") from error
+
+
+class Cgroups:
+    def __init__(self, config: Config, driver: str, node: NodeView, index: PodIndex, host: Host | None = None) -> None:
+        self._config, self._index = config, index
+        self.driver, self.host = driver, host or probe_host()
+        self.names = Names(config.cgroup_root, systemd=driver == "systemd")
+        self._policy = Policy(config, self.host, node)
+        if driver == "systemd":
+            from kubelet_rs.cgroups.systemd import Systemd
+
+            self._tree: Cgroupfs = Systemd(self.host.hierarchy, self.names)
+        else:
+            self._tree = Cgroupfs(self.host.hierarchy, self.names)
+        self._changed = Waker()
+        self._pods: dict[str, tuple[Name, Limits]] = {}
+        self._requests: dict[str, tuple[PodSpec, Qos, Amounts]] = {}
+        self._applied: dict[str, Limits] = {}
+
+    async def start(self) -> None:
+        self._check()
+        _version.set(2 if self.host.hierarchy.v2 else 1)
+        if self._config.kubelet_cgroups:
+            await _attempt("join", self._tree.move, os.getpid(), self._config.kubelet_cgroups)
+        if not self._config.cgroups_per_qos:
+            return
+        await _attempt("create", self._make_classes)
+        for kind, cgroup, quantities in (
+            ("kube", self._config.kube_reserved_cgroup, self._config.kube_reserved),
+            ("system", self._config.system_reserved_cgroup, self._config.system_reserved),
+        ):
+            enforced = {f"{kind}-reserved", f"{kind}-reserved-compressible"} & {*self._config.enforce_node_allocatable}
+            if not enforced:
+                continue
+            name = self.names.parse(cgroup)
+            if not name or not self._tree.exists(name):
+                raise CgroupError(f'{kind}ReservedCgroup: the cgroup "{cgroup}" does not exist, or is the root')
+            limits = self._policy.reservation(quantities, cpu_only=f"{kind}-reserved" not in enforced)
+            await _attempt("update", self._tree.update, name, limits)
+        await self._apply({"node": (self.names.pods, self._policy.all_pods())})
+
+    def _check(self) -> None:
+        hierarchy = self.host.hierarchy
+        needed = ("cpu", "memory") if hierarchy.v2 else ("cpu", "cpuacct", "memory")
+        if missing := [controller for controller in needed if controller not in hierarchy.mounts]:
+            raise CgroupError(f"/sys/fs/cgroup lacks these controllers: {', '.join(missing)}")
+        if self._config.fail_cgroup_v1 and not hierarchy.v2:
+            raise CgroupError("failCgroupV1: this node has cgroup v1")
+        if self._config.cgroups_per_qos and not self._tree.exists(self.names.root):
+            raise CgroupError(f"cgroupRoot: the cgroup {self.names.path(self.names.root)} does not exist")
+
+    def _make_classes(self) -> None:
+        self._tree.ensure(self.names.pods, Limits())
+        self._tree.ensure(self.names.qos("Burstable"), Limits())
+        self._tree.ensure(self.names.qos("BestEffort"), Limits(MIN_SHARES))
+
+    def pods_changed(self) -> None:
+        self._changed.wake()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(BATCH_SECONDS)
+            settled = not self._config.cgroups_per_qos or await self._apply(self._class_limits())
+            if self._config.system_cgroups:
+                await in_thread(self._gather_strays)
+            idle = STRAY_SECONDS if self._config.system_cgroups else None
+            await self._changed.wait(idle if settled else RETRY_SECONDS)
+
+    def _class_limits(self) -> dict[str, tuple[Name, Limits]]:
+        known, self._requests = self._requests, {}
+        by_class: dict[Qos, list[Amounts]] = {qos: [] for qos in QOS_CLASSES}
+        for pod in (view.pod for view in self._index.all() if view.active):
+            entry = known.get(uid_of(pod))
+            if entry is None or entry[0] is not pod["spec"]:
+                entry = (pod["spec"], qos_class(pod), pod_amounts(pod, "requests"))
+            self._requests[uid_of(pod)] = entry
+            by_class[entry[1]].append(entry[2])
+        limits = self._policy.qos_classes(by_class["Guaranteed"], by_class["Burstable"])
+        classes = {qos: (self.names.qos(qos), one) for qos, one in zip(reversed(QOS_CLASSES), limits, strict=True)}
+        return {"node": (self.names.pods, self._policy.all_pods()), **{str(k): v for k, v in classes.items()}}
+
+    async def _apply(self, wanted: dict[str, tuple[Name, Limits]]) -> bool:
+        """Write what has changed. v1 refuses a memory limit below present use, so a failure is only retried later."""
+        settled = True
+        for key, (name, limits) in wanted.items():
+            if self._applied.get(key, Limits()) == limits:
+                continue
+            try:
+                await _attempt("update", self._tree.update, name, limits)
+                self._applied[key] = limits
+            except CgroupError as error:
+                log.warning("Cannot enforce limits yet", cgroup=self.names.path(name), err=error)
+                settled = False
+        return settled
+
+    def _gather_strays(self) -> None:
+        """systemCgroups: move the processes in the root cgroup, but for init and the kernel's, where they count."""
+        for pid in processes(self.host.hierarchy.mounts["memory"]):
+            with contextlib.suppress(OSError):  # it has ended, or it is a kernel thread, which has no program
+                if pid != 1 and os.readlink(f"/proc/{pid}/exe") and own_cgroup(pid=pid) == "/":
+                    self._tree.move(pid, self._config.system_cgroups)
+
+    def pod_parent(self, pod: Pod) -> str:
+        """The pod's cgroup as a path from the hierarchy's root; empty without cgroupsPerQOS."""
+        return self.names.path(self.names.pod(qos_class(pod), uid_of(pod))) if self._config.cgroups_per_qos else ""
+
+    async def ensure_pod(self, pod: Pod) -> None:
+        """Create the pod's cgroup, or bring its limits up to date."""
+        if not self._config.cgroups_per_qos:
+            return
+        uid = uid_of(pod)
+        wanted = name, limits = self.names.pod(qos_class(pod), uid), self._policy.pod(pod)
+        if self._pods.get(uid) == wanted and self._tree.exists(name):
+            return
+        operation = "update" if self._pods.pop(uid, None) else "create"
+        await _attempt(operation, self._ensure, name, limits)
+        self._pods[uid] = wanted
+
+    def _ensure(self, name: Name, limits: Limits) -> None:
+        if limits.memory and (used := self._tree.would_squeeze(name, limits.memory)):
+            # v2 would make room by killing a container.
+            raise CgroupError(f"cannot lower the pod's memory limit to {limits.memory} bytes while it uses {used}")
+        self._tree.ensure(name, limits)
+
+    async def remove_pod(self, uid: str) -> None:
+        """Remove the pod's cgroup, whatever its class, killing any process that is left in it."""
+        self._pods.pop(uid, None)
+        if self._config.cgroups_per_qos:
+            await _attempt("destroy", self._remove, [self.names.pod(qos, uid) for qos in QOS_CLASSES])
+
+    def _remove(self, names: list[Name]) -> None:
+        for name in names:
+            self._tree.remove(name)
+
+    async def list_pods(self) -> set[str]:
+        """The UIDs that have a cgroup in any hierarchy."""
+        return await _attempt("list", self._list) if self._config.cgroups_per_qos else set()
+
+    def _list(self) -> set[str]:
+        folders = (folder for qos in QOS_CLASSES for folder in self._tree.children(self.names.qos(qos)))
+        return {uid for uid in map(self.names.uid_in, folders) if uid}
+
+    def container_resources(self, pod: Pod, container: Container) -> Json:
+        """CRI's LinuxContainerResources."""
+        return self._policy.container(pod, container)
+
+    def sandbox_resources(self, pod: Pod) -> tuple[Json, Json]:
+        """The `overhead` and `resources` of CRI's LinuxPodSandboxConfig."""
+        return self._policy.sandbox(pod)
