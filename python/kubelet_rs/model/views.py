@@ -77,3 +77,38 @@ class NodeView(Protocol):
     def capacity(self) -> Amounts: ...
     def allocatable(self) -> Amounts:
         """What pods may use, `pods` included, with the extended resources that others put on the Node."""
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why a pod is not admitted: the reason and message of its status."""
+
+    reason: str
+    message: str
+
+
+Gate = Callable[[Pod], Refusal | None]
+"""Asked about each new pod, never about one that already runs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """The node's own decision to stop a pod for good, which makes it Failed with this reason and message."""
+
+    reason: str
+    message: str
+    grace: int | None = None
+    """Seconds, in place of the pod's own period."""
+    disruption: str | None = None
+    """The message of a DisruptionTarget condition, if the pod should get one."""
+
+
+class PodControl(Protocol):
+    async def end(self, uid: str, ending: Ending) -> None:
+        """Returns once the pod's containers have stopped and its volumes are gone. Cancelling does not undo it."""
+
+    async def flush_statuses(self) -> None:
+        """Returns once the API server has every status reported so far."""
+
+    async def collect_garbage(self) -> None:
+        """Remove, now, the dead containers and logs that the node can do without."""
