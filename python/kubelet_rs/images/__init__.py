@@ -1,0 +1,1 @@
+"""Container images: names, credentials and pulls."""

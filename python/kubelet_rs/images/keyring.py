@@ -1,0 +1,121 @@
+"""Registry logins from Docker config documents, and the rule by which they match an image.
+
+No error raised or logged here quotes a document, since any part of one may be a password.
+"""
+
+import base64
+import fnmatch
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import orjson
+
+from kubelet_rs.images.reference import DOCKER_HUB
+from kubelet_rs.model.api import Json
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
+_SECRET_KEYS = {"kubernetes.io/dockerconfigjson": ".dockerconfigjson", "kubernetes.io/dockercfg": ".dockercfg"}
+_LOCATION = re.compile(r"(\[[^\]/]*\]|[^:/]*)(?::([^/]*))?(.*)", re.DOTALL)
+_MAX_FILE = 10 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    username: str = ""
+    password: str = field(default="", repr=False)
+
+
+Entries = list[tuple[str, Login]]
+"""Logins, each with the pattern of the images that it is for."""
+
+
+def _split(location: str) -> tuple[list[str], str, str]:
+    match = _LOCATION.fullmatch(location)
+    assert match
+    return match[1].strip("[]").split("."), match[2] or "", match[3]
+
+
+def matches(pattern: str, repository: str) -> bool:
+    """Each label of the host matches its glob, the ports are equal, and the pattern's path is a prefix."""
+    (globs, wanted_port, prefix), (labels, port, path) = _split(pattern), _split(repository)
+    same_host = len(globs) == len(labels) and all(map(fnmatch.fnmatchcase, labels, globs))
+    return same_host and port == wanted_port and path.startswith(prefix)
+
+
+def _pattern(server: str) -> str:
+    """Docker writes a server as a URL, often with the registry API's version as its path."""
+    host, slash, path = re.sub(r"^https?://", "", server).partition("/")
+    path = re.sub(r"^/v[12]/", "/", slash + path)
+    return host if path == "/" else host + path
+
+
+def logins_for(entries: Entries, repository: str) -> list[Login]:
+    """The logins to try: longer patterns before their prefixes, and names before globs."""
+    ordered = sorted(entries, key=lambda entry: entry[0], reverse=True)
+    found = [login for pattern, login in ordered if matches(pattern, repository)]
+    if not found and repository.startswith(f"{DOCKER_HUB}/"):
+        return [login for pattern, login in entries if pattern == "index.docker.io"]
+    return found
+
+
+def _decode_base64(text: str) -> bytes:
+    text = "".join(text.split())
+    return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+
+
+def parse_entries(servers: object) -> Entries:
+    """From a map of servers to logins. Raises ValueError."""
+    if not isinstance(servers, dict | None):
+        raise ValueError("the logins are not a map by server")
+    entries = []
+    for server, entry in (servers or {}).items():
+        values = [entry.get(key) or "" for key in ("username", "password", "auth")] if isinstance(entry, dict) else []
+        if not values or not all(isinstance(value, str) for value in values):
+            raise ValueError(f'the login for "{server}" is not a map of strings')
+        username, password, packed = values
+        if packed:
+            try:
+                username, password = _decode_base64(packed).decode().split(":", 1)
+            except ValueError:
+                raise ValueError(f'"auth" for "{server}" is not base64 of username:password') from None
+        entries.append((_pattern(server), Login(username, password)))
+    return entries
+
+
+def parse_docker_config(data: bytes, legacy: bool) -> Entries:
+    """config.json, or with `legacy` the .dockercfg form, which has no `auths` wrapper. Raises ValueError."""
+    try:
+        document = orjson.loads(data)
+    except orjson.JSONDecodeError as error:
+        raise ValueError(f"not JSON, at line {error.lineno}") from None
+    return parse_entries(document if legacy or not isinstance(document, dict) else document.get("auths"))
+
+
+def secret_entries(secret: Json) -> Entries:
+    """Nothing for a Secret of another type. Raises ValueError."""
+    key = _SECRET_KEYS.get(secret.get("type", ""), "")
+    packed = (secret.get("data") or {}).get(key)
+    return parse_docker_config(_decode_base64(packed), key == ".dockercfg") if packed else []
+
+
+def node_config_paths(root: str) -> list[str]:
+    home = os.path.expanduser("~")
+    current = [f"{folder}/config.json" for folder in (root, ".", f"{home}/.docker", "/.docker")]
+    return current + [f"{folder}/.dockercfg" for folder in (root, ".", home, "")]
+
+
+def node_entries(paths: Iterable[str]) -> Entries:
+    """From the first of the node's own Docker config files that can be read. Blocks."""
+    for path in paths:
+        try:
+            with open(path, "rb") as file:
+                return parse_docker_config(file.read(_MAX_FILE), path.endswith(".dockercfg"))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except (OSError, ValueError) as error:
+            log.warning("Skipping a Docker config file", path=path, err=error)
+    return []

@@ -1,0 +1,1 @@
+"""Startup, liveness and readiness probes, and life-cycle hooks."""

@@ -1,0 +1,250 @@
+"""The four kinds of probe. Each is prepared once for a container, and then run many times.
+
+A check reports through a callback, so that the plain kinds need no task. Trouble on our own side (no runtime, no
+descriptors, a probe that cannot be built) is UNKNOWN, which counts neither for nor against the container.
+"""
+
+import errno
+import ipaddress
+import os
+import ssl
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from kubelet_rs.model.api import Container, Json
+from kubelet_rs.model.expansion import expand
+from kubelet_rs.probes.client import connected, fetch, patience
+from kubelet_rs.probes.http import MAX_BODY, Reply, ReplyError, Request, join_address, resolve_port, user_agent
+from kubelet_rs.probes.sockets import Answer, Sockets
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.support.clock import format_duration
+from kubelet_rs.support.tasks import Scope
+from kubelet_rs.transport.rpc import Channel, RpcError
+
+SUCCESSFUL, FAILED, UNKNOWN = "successful", "failed", "unknown"
+_OWN_TROUBLE = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL, errno.ENOSPC})
+_HEALTH_TYPES = ("grpc.health.v1.HealthCheckRequest", "grpc.health.v1.HealthCheckResponse")
+
+
+class Outcome(NamedTuple):
+    result: str
+    message: str = ""
+    """With SUCCESSFUL, a warning."""
+
+
+PASSED = Outcome(SUCCESSFUL)
+Report = Callable[[Outcome], None]
+
+
+class Tools(NamedTuple):
+    """What all checks share."""
+
+    cri: Cri
+    sockets: Sockets
+    tasks: Scope
+
+
+def describe_failure(error: Exception, host: str, port: int) -> str:
+    if isinstance(error, TimeoutError):
+        return "context deadline exceeded"
+    if isinstance(error, OSError) and not isinstance(error, ssl.SSLError):
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else str(error)
+        if isinstance(error, ConnectionResetError | BrokenPipeError):
+            return f"read tcp {join_address(host, port)}: {cause or 'connection reset by peer'}"
+        return f"dial tcp {join_address(host, port)}: connect: {cause}"
+    return str(error)
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+class Check:
+    __slots__ = ("_report", "_timeout", "_tools")
+
+    def __init__(self, tools: Tools, timeout: int, report: Report) -> None:
+        self._tools, self._timeout, self._report = tools, timeout, report
+
+    def start(self) -> None:
+        """Run once, and report once."""
+        raise NotImplementedError
+
+    def _report_later(self, work: Coroutine[Any, Any, Outcome]) -> None:
+        task = self._tools.tasks.spawn(work, "check")
+
+        def ended(_: object) -> None:
+            if not task.cancelled():
+                self._report(Outcome(UNKNOWN, repr(task.exception())) if task.exception() else task.result())
+
+        task.add_done_callback(ended)
+
+
+class _Unusable(Check):
+    __slots__ = ("_why",)
+
+    def __init__(self, tools: Tools, timeout: int, report: Report, why: str) -> None:
+        super().__init__(tools, timeout, report)
+        self._why = why
+
+    def start(self) -> None:
+        self._report(Outcome(UNKNOWN, self._why))
+
+
+class _Tcp(Check):
+    __slots__ = ("_address", "_raw")
+
+    def __init__(self, tools: Tools, timeout: int, report: Report, host: str, port: int) -> None:
+        super().__init__(tools, timeout, report)
+        self._address, self._raw = (host, port), _is_address(host)
+
+    def start(self) -> None:
+        if self._raw:
+            self._tools.sockets.ask(self._address, b"", self._timeout, lambda answer: self._report(self._judge(answer)))
+        else:
+            self._report_later(self._connect())
+
+    async def _connect(self) -> Outcome:
+        try:
+            async with patience(self._timeout), connected(*self._address):
+                return PASSED
+        except OSError as error:
+            return self._judge(error)
+
+    def _judge(self, answer: Answer) -> Outcome:
+        # A reset shows that the port took the connection, and that is all that a TCP probe asks.
+        if not isinstance(answer, Exception) or isinstance(answer, ConnectionResetError | BrokenPipeError):
+            return PASSED
+        if isinstance(answer, TimeoutError):
+            return Outcome(FAILED, f"dial tcp {join_address(*self._address)}: i/o timeout")
+        return Outcome(_blame(answer), describe_failure(answer, *self._address))
+
+
+def _blame(error: Exception) -> str:
+    return UNKNOWN if isinstance(error, OSError) and error.errno in _OWN_TROUBLE else FAILED
+
+
+class _Http(Check):
+    __slots__ = ("_raw", "_request")
+
+    def __init__(self, tools: Tools, timeout: int, report: Report, request: Request) -> None:
+        super().__init__(tools, timeout, report)
+        self._request = request
+        self._raw = request.encode() if request.scheme == "http" and _is_address(request.host) else b""
+
+    def start(self) -> None:
+        if self._raw:
+            self._tools.sockets.ask((self._request.host, self._request.port), self._raw, self._timeout, self._answered)
+        else:
+            self._report_later(self._fetch(None))
+
+    def _answered(self, answer: Answer) -> None:
+        if isinstance(answer, Reply) and answer.location:
+            self._report_later(self._fetch(answer))
+        else:
+            self._report(self._judge(answer))
+
+    async def _fetch(self, first: Reply | None) -> Outcome:
+        try:
+            async with patience(self._timeout):
+                return self._judge(await fetch(self._request, first))
+        except (OSError, ReplyError) as error:
+            return self._judge(error)
+
+    def _judge(self, answer: Answer) -> Outcome:
+        if isinstance(answer, Exception):
+            cause = describe_failure(answer, self._request.host, self._request.port)
+            return Outcome(_blame(answer), f'Get "{self._request.url}": {cause}')
+        assert answer is not None
+        if 200 <= answer.status < 300:
+            return PASSED
+        if 300 <= answer.status < 400:
+            body = answer.body.decode(errors="replace")
+            return Outcome(SUCCESSFUL, f"Probe terminated redirects, Response body: {body}")
+        return Outcome(FAILED, f"HTTP probe failed with statuscode: {answer.status}")
+
+
+class _Grpc(Check):
+    __slots__ = ("_address", "_service")
+
+    def __init__(self, tools: Tools, timeout: int, report: Report, address: str, service: str) -> None:
+        super().__init__(tools, timeout, report)
+        self._address, self._service = address, service
+
+    def start(self) -> None:
+        self._report_later(self._call())
+
+    async def _call(self) -> Outcome:
+        family = "ipv6" if self._address.startswith("[") else "ipv4"
+        agent = ("grpc.primary_user_agent", user_agent("kube-probe"))
+        channel = Channel(f"{family}:{self._address}", agent)
+        try:
+            async with patience(self._timeout):
+                reply = await channel.call(
+                    "/grpc.health.v1.Health/Check", _HEALTH_TYPES, {"service": self._service}, None
+                )
+        except TimeoutError:
+            return Outcome(FAILED, f"timeout: health rpc did not complete within {format_duration(self._timeout)}")
+        except RpcError as error:
+            if error.code == "UNIMPLEMENTED":
+                return Outcome(
+                    FAILED, f"error: this server does not implement the grpc health protocol: {error.details}"
+                )
+            if error.code == "UNAVAILABLE":
+                return Outcome(FAILED, f'failed to connect service "{self._address}": {error.details}')
+            return Outcome(FAILED, f"error: health rpc probe failed: {error}")
+        finally:
+            await channel.close()
+        if reply["status"] == "SERVING":
+            return PASSED
+        return Outcome(FAILED, f'service unhealthy (responded with "{reply["status"]}")')
+
+
+class _Exec(Check):
+    __slots__ = ("_request",)
+
+    def __init__(self, tools: Tools, timeout: int, report: Report, instance_id: str, command: list[str]) -> None:
+        super().__init__(tools, timeout, report)
+        self._request: Json = {"container_id": instance_id, "cmd": command, "timeout": timeout}
+
+    def start(self) -> None:
+        self._report_later(self._call())
+
+    async def _call(self) -> Outcome:
+        cri = self._tools.cri
+        limit, began = cri.timeout + self._timeout, time.monotonic()
+        try:
+            reply = await cri.call("ExecSync", self._request, timeout=limit)
+        except RpcError as error:
+            # The runtime times the command. If our own, longer deadline ran out, it is the runtime that hangs.
+            if error.code == "DEADLINE_EXCEEDED" and time.monotonic() - began < limit - cri.timeout / 10:
+                command, after = " ".join(self._request["cmd"]), format_duration(self._timeout)
+                return Outcome(FAILED, f'command timed out: "{command}" timed out after {after}')
+            return Outcome(UNKNOWN, str(error))
+        if not reply["exit_code"]:
+            return PASSED
+        return Outcome(FAILED, (reply["stdout"][:MAX_BODY] + reply["stderr"])[:MAX_BODY].decode(errors="replace"))
+
+
+def prepare(tools: Tools, probe: Json, container: Container, instance_id: str, ip: str, report: Report) -> Check:
+    common = (tools, probe.get("timeoutSeconds") or 1, report)
+    try:
+        if (action := probe.get("exec")) is not None:
+            variables = {entry["name"]: entry.get("value", "") for entry in container.get("env", ())}
+            return _Exec(*common, instance_id, [expand(word, variables) for word in action.get("command", ())])
+        if action := probe.get("httpGet"):
+            return _Http(*common, Request.of(action, container, ip, "kube-probe"))
+        if not (action := probe.get("tcpSocket") or probe.get("grpc")):
+            raise ValueError("the probe has no handler")
+        host, port = action.get("host") or ip, resolve_port(action["port"], container)
+        if not host:
+            raise ValueError("the pod has no IP address")
+        if probe.get("tcpSocket"):
+            return _Tcp(*common, host, port)
+        return _Grpc(*common, join_address(host, port), action.get("service") or "")
+    except ValueError as error:
+        return _Unusable(*common, str(error))

@@ -1,0 +1,63 @@
+"""postStart and preStop handlers."""
+
+import asyncio
+import math
+import ssl
+
+from kubelet_rs.model.api import Container, Json
+from kubelet_rs.probes.checks import describe_failure
+from kubelet_rs.probes.client import fetch
+from kubelet_rs.probes.http import ReplyError, Request
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.support.clock import format_duration
+from kubelet_rs.transport.rpc import RpcError
+
+_UNLIMITED = 365 * 86400.0
+
+
+class HookError(Exception):
+    """Its text goes into an event, so it never holds what the hook printed: that may be a secret."""
+
+
+async def run_hook(
+    cri: Cri, handler: Json, container: Container, instance_id: str, ip: str, timeout: float | None
+) -> None:
+    try:
+        async with asyncio.timeout(timeout):
+            if (action := handler.get("exec")) is not None:
+                await _execute(cri, action.get("command", []), instance_id)
+            elif action := handler.get("httpGet"):
+                await _get(action, container, ip)
+            elif (action := handler.get("sleep")) is not None:
+                await asyncio.sleep(action.get("seconds", 0))
+            else:
+                raise HookError("a hook must have an exec, httpGet or sleep handler")
+    except TimeoutError:
+        raise HookError(f"the hook did not end within {format_duration(math.ceil(timeout or 0))}") from None
+
+
+async def _execute(cri: Cri, command: list[str], instance_id: str) -> None:
+    try:
+        reply = await cri.call("ExecSync", {"container_id": instance_id, "cmd": command}, timeout=_UNLIMITED)
+    except RpcError as error:
+        raise HookError(f"command '{' '.join(command)}' could not be run: {error}") from None
+    if reply["exit_code"]:
+        raise HookError(f"command '{' '.join(command)}' exited with {reply['exit_code']}")
+
+
+async def _get(action: Json, container: Container, ip: str) -> None:
+    """Any reply will do, whatever its status."""
+    try:
+        request = Request.of(action, container, ip, "kube-lifecycle")
+    except ValueError as error:
+        raise HookError(str(error)) from None
+    try:
+        try:
+            await fetch(request)
+        except ssl.SSLError as error:
+            # Kubelets long ignored a hook's scheme, so there are pods that say HTTPS and serve plain HTTP.
+            if error.reason not in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+                raise
+            await fetch(request.without("authorization")._replace(scheme="http"))
+    except (OSError, ReplyError) as error:
+        raise HookError(f'Get "{request.url}": {describe_failure(error, request.host, request.port)}') from None

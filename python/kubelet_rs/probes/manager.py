@@ -1,0 +1,197 @@
+"""The probes of every running container, and the verdicts that follow from them.
+
+Everything here runs on the event loop in plain callbacks: the shared timer starts a check, the check reports, and the
+report sets the next due time. So one probe never has two runs in flight.
+"""
+
+import dataclasses
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from kubelet_rs.model.api import Container, Json, Pod
+from kubelet_rs.model.pods import find_container, subject, uid_of
+from kubelet_rs.model.runtime import Instance, Verdict
+from kubelet_rs.model.views import Wake
+from kubelet_rs.probes.checks import FAILED, SUCCESSFUL, UNKNOWN, Outcome, Tools, prepare
+from kubelet_rs.probes.schedule import LIVENESS, READINESS, STARTUP, Schedule
+from kubelet_rs.probes.sockets import Sockets
+from kubelet_rs.probes.tally import Tally, render
+from kubelet_rs.probes.timer import Timer
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.support.events import Recorder
+from kubelet_rs.support.tasks import Scope
+
+_UNPROBED = Verdict(started=True, ready=True)
+
+
+class _Shared(NamedTuple):
+    tools: Tools
+    timer: Timer
+    recorder: Recorder
+    wake: Wake
+
+
+class _ProbedPod:
+    __slots__ = ("ip", "pod", "tallies", "targets", "terminating")
+
+    def __init__(self, pod: Pod) -> None:
+        self.pod, self.ip, self.terminating = pod, "", False
+        self.targets: dict[str, _Target] = {}
+        self.tallies: dict[tuple[str, str], Tally] = {}
+        """By container name and kind of probe, so that they outlive a restart."""
+
+    def tally(self, container: str, kind: str) -> Tally:
+        return self.tallies.setdefault((container, kind), Tally(self.pod, container, kind))
+
+
+class _Prober:
+    """One kind of probe of one instance."""
+
+    __slots__ = ("_check", "_kind", "_probe", "_stopped", "_tally", "_target", "schedule")
+
+    def __init__(self, target: "_Target", kind: str, probe: Json, schedule: Schedule) -> None:
+        self._target, self._kind, self._probe, self.schedule = target, kind, probe, schedule
+        self._tally = target.owner.tally(target.container["name"], kind)
+        self._stopped = False
+        self.aim()
+        target.shared.timer.add(schedule.due, self._fire)
+
+    def aim(self) -> None:
+        target = self._target
+        tools, ip = target.shared.tools, target.owner.ip
+        self._check = prepare(tools, self._probe, target.container, target.instance.id, ip, self._report)
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._target.shared.timer.discard(self.schedule.due, self._fire)
+
+    def _fire(self) -> None:
+        self._check.start()
+
+    def _report(self, outcome: Outcome) -> None:
+        if self._stopped:
+            return
+        now, schedule, target = time.monotonic(), self.schedule, self._target
+        self._tally.count(outcome.result)
+        was_passing = schedule.passing
+        notable = schedule.record(None if outcome.result == UNKNOWN else outcome.result == SUCCESSFUL, now)
+        target.shared.timer.add(schedule.due, self._fire)
+        if notable and (outcome.message or outcome.result == FAILED):
+            self._tell(outcome)
+        if schedule.passing != was_passing or schedule.exhausted:
+            target.conclude(self._kind, schedule.passing)
+
+    def _tell(self, outcome: Outcome) -> None:
+        target = self._target
+        reason, what = {
+            SUCCESSFUL: ("ProbeWarning", "warning"),
+            FAILED: ("Unhealthy", "failed"),
+            UNKNOWN: ("Unhealthy", "errored and resulted in unknown state"),
+        }[outcome.result]
+        about = subject(target.owner.pod, target.container["name"])
+        target.shared.recorder.warning(about, reason, f"{self._kind.title()} probe {what}: {outcome.message}")
+
+
+class _Target:
+    """One running instance."""
+
+    __slots__ = ("container", "instance", "owner", "probers", "shared", "verdict")
+
+    def __init__(self, shared: _Shared, owner: _ProbedPod, instance: Instance, known: Verdict | None) -> None:
+        self.shared, self.owner, self.instance = shared, owner, instance
+        self.container: Container = find_container(owner.pod, instance.name) or {}
+        self.probers: dict[str, _Prober] = {}
+        self.verdict = Verdict()
+        if self._spec(STARTUP) and not (known and (known.started or known.ready)):
+            self._begin(STARTUP, False, known is not None)
+        else:
+            self.verdict = self._started(known)
+
+    def _spec(self, kind: str) -> Json | None:
+        container = self.container
+        if kind == READINESS:
+            return container.get("readinessProbe")
+        return container.get("startupProbe") if kind == STARTUP else container.get("livenessProbe")
+
+    def _begin(self, kind: str, passing: bool, adopted: bool) -> None:
+        probe = self._spec(kind)
+        if probe and (kind == READINESS or not self.owner.terminating):
+            age = max(time.time() - self.instance.started_at, 0) if self.instance.started_at else 0
+            self.probers[kind] = _Prober(
+                self, kind, probe, Schedule(kind, probe, time.monotonic(), age, passing, adopted)
+            )
+
+    def _started(self, known: Verdict | None) -> Verdict:
+        ready = not self._spec(READINESS) or bool(known and known.ready)
+        self._begin(LIVENESS, True, known is not None)
+        self._begin(READINESS, ready, known is not None)
+        return _UNPROBED if ready else Verdict(started=True)
+
+    def stop(self, *kinds: str) -> None:
+        for kind in kinds or list(self.probers):
+            if prober := self.probers.pop(kind, None):
+                prober.stop()
+
+    def conclude(self, kind: str, passing: bool) -> None:
+        if kind == READINESS:
+            verdict = dataclasses.replace(self.verdict, ready=passing)
+        else:
+            self.stop(kind)
+            verdict = self._started(None) if passing else dataclasses.replace(self.verdict, failed=kind)
+        if verdict != self.verdict:
+            self.verdict = verdict
+            self.shared.wake(uid_of(self.owner.pod))
+
+
+class Probes:
+    def __init__(self, cri: Cri, recorder: Recorder, wake: Wake) -> None:
+        self._shared = _Shared(Tools(cri, Sockets(), Scope("probes")), Timer(), recorder, wake)
+        self._pods: dict[str, _ProbedPod] = {}
+        self._targets: dict[str, _Target] = {}
+
+    async def run(self) -> None:
+        try:
+            await self._shared.timer.run()
+        finally:
+            self._shared.tools.sockets.close()
+            await self._shared.tools.tasks.close()
+
+    def sync(self, pod: Pod, ip: str, running: Sequence[Instance], known: Mapping[str, Verdict]) -> None:
+        """Probe just these instances of the pod. `known` has verdicts from before the agent's restart, by ID."""
+        uid = uid_of(pod)
+        owner = self._pods.get(uid) or self._pods.setdefault(uid, _ProbedPod(pod))
+        owner.pod = pod
+        self._drop(owner, owner.targets.keys() - {instance.id for instance in running})
+        if ip and ip != owner.ip:
+            owner.ip = ip
+            for target in owner.targets.values():
+                for prober in target.probers.values():
+                    prober.aim()
+        for instance in running:
+            if instance.id not in owner.targets:
+                target = _Target(self._shared, owner, instance, known.get(instance.id))
+                owner.targets[instance.id] = self._targets[instance.id] = target
+
+    def _drop(self, owner: _ProbedPod, instance_ids: set[str]) -> None:
+        for instance_id in instance_ids:
+            owner.targets.pop(instance_id).stop()
+            self._targets.pop(instance_id, None)
+
+    def verdict(self, instance_id: str) -> Verdict:
+        target = self._targets.get(instance_id)
+        return target.verdict if target else Verdict()
+
+    def stop_liveness(self, uid: str) -> None:
+        """A terminating pod keeps only its readiness probes."""
+        if owner := self._pods.get(uid):
+            owner.terminating = True
+            for target in owner.targets.values():
+                target.stop(STARTUP, LIVENESS)
+
+    def remove(self, uid: str) -> None:
+        if owner := self._pods.pop(uid, None):
+            self._drop(owner, set(owner.targets))
+
+    def metrics(self) -> bytes:
+        return render([tally for owner in self._pods.values() for tally in owner.tallies.values()])
