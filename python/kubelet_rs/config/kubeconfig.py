@@ -119,7 +119,7 @@ def load_kubeconfig(path: str) -> Kubeconfig:
             raise user.fault(key, "is not supported; use a client certificate, a token or an exec plugin")
     config = Kubeconfig(
         path,
-        _url(cluster, "server", ("https",)),
+        _url(cluster, "server", ("https", "http")),
         cluster.pem("certificate-authority"),
         cluster.get("insecure-skip-tls-verify", kinds.BOOL, False),
         cluster.get("tls-server-name"),

@@ -1,0 +1,182 @@
+"""Requests to the API server, in JSON. Any number of tasks may share one client; a reply wakes only its own caller."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Awaitable, Callable
+from typing import Literal, Protocol
+from urllib.parse import urlsplit
+
+import orjson
+
+from kubelet_rs.model.api import Json
+from kubelet_rs.support import metrics
+from kubelet_rs.support.backoff import Backoff, TokenBucket, jitter
+from kubelet_rs.transport.exchange import Exchange, Fields, Sink, TransportError
+from kubelet_rs.transport.pool import Pool
+
+TIMEOUT = 30.0
+_ATTEMPTS = 10
+_JSON = "application/json"
+_PATCH_TYPES = {
+    "strategic": "application/strategic-merge-patch+json",
+    "merge": "application/merge-patch+json",
+    "json": "application/json-patch+json",
+}
+_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
+
+_requests = metrics.counter("rest_client_requests_total", "Requests to the API server.", "code", "host", "method")
+_seconds = metrics.histogram(
+    "rest_client_request_duration_seconds", "Length of requests to the API server.", "host", "verb", buckets=_BUCKETS
+)
+_held = metrics.histogram(
+    "rest_client_rate_limiter_duration_seconds", "Waits for the rate limit.", "host", "verb", buckets=_BUCKETS
+)
+_requests_of, _seconds_of = functools.cache(_requests.labels), functools.cache(_seconds.labels)
+
+
+class ApiError(Exception):
+    """A request failed. `status` is 0 if no reply came, in which case the server may still have acted."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason, self.message = status, reason, message
+
+
+class Credentials(Protocol):
+    async def token(self) -> str:
+        """The bearer token, if any. Raises TransportError if no request can be made now."""
+
+    def rejected(self, token: str) -> None:
+        """The server answered 401 to a request with this token."""
+
+
+def parse_object(data: bytes) -> Json:
+    try:
+        parsed = orjson.loads(data)
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise ApiError(0, "BadReply", f"the API server's reply is not a JSON object: {data[:100]!r}")
+    return parsed
+
+
+def without_managed_fields(item: Json) -> Json:
+    if isinstance(metadata := item.get("metadata"), dict):
+        metadata.pop("managedFields", None)
+    return item
+
+
+def _failure(status: int, data: bytes) -> ApiError:
+    try:
+        body = parse_object(data)
+    except ApiError:
+        body = {}
+    message = body.get("message") or f"the API server answered {status}: {data[:200].decode(errors='replace').strip()}"
+    return ApiError(status, str(body.get("reason", "")), str(message))
+
+
+async def despite_authorizer_lag(request: Callable[[], Awaitable[Json]]) -> Json:
+    """A node can hear of its new pod a moment before the authorizer does, so the first refusals are not believed."""
+    backoff = Backoff(0.01, 0.2)
+    for _ in range(6):
+        try:
+            return await request()
+        except ApiError as error:
+            if error.status != 403 or "no relationship found" not in error.message:
+                raise
+        await backoff.sleep()
+    return await request()
+
+
+class ApiClient:
+    """Every call raises ApiError. `timeout` starts after the wait for the rate limit, which `urgent` skips."""
+
+    def __init__(self, url: str, pool: Pool, credentials: Credentials, limit: TokenBucket, user_agent: str) -> None:
+        parts = urlsplit(url)
+        self._host, self._prefix = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
+        self._pool, self._credentials, self._limit = pool, credentials, limit
+        self._fields: Fields = (("user-agent", user_agent), ("accept", _JSON))
+
+    async def get(self, path: str, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True) -> Json:
+        return await self._call("GET", path, None, _JSON, timeout, urgent, parse)
+
+    async def post(
+        self, path: str, body: object, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
+    ) -> Json:
+        return await self._call("POST", path, body, _JSON, timeout, urgent, parse)
+
+    async def put(
+        self, path: str, body: object, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
+    ) -> Json:
+        return await self._call("PUT", path, body, _JSON, timeout, urgent, parse)
+
+    async def patch(
+        self,
+        path: str,
+        body: object,
+        *,
+        kind: Literal["strategic", "merge", "json"] = "strategic",
+        timeout: float = TIMEOUT,
+        urgent: bool = False,
+        parse: bool = True,
+    ) -> Json:
+        return await self._call("PATCH", path, body, _PATCH_TYPES[kind], timeout, urgent, parse)
+
+    async def delete(
+        self, path: str, body: object = None, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
+    ) -> Json:
+        return await self._call("DELETE", path, body, _JSON, timeout, urgent, parse)
+
+    async def stream(self, path: str, sink: Sink, *, timeout: float) -> None:
+        """GET, handing the body to `sink` as it comes. An exception from `sink` ends the request and is raised here."""
+        await self._request("GET", path, self._fields, b"", timeout, sink)
+
+    async def _call(
+        self, method: str, path: str, body: object, content_type: str, timeout: float, urgent: bool, parse: bool
+    ) -> Json:
+        fields, data = self._fields, b""
+        if body is not None:
+            fields, data = (*fields, ("content-type", content_type)), orjson.dumps(body)
+        began = time.monotonic()
+        if not urgent and not self._limit.try_take():
+            await self._limit.take()
+            _held.labels(self._host, method).observe(time.monotonic() - began)
+        try:
+            reply = await self._request(method, path, fields, data, timeout)
+        finally:
+            _seconds_of(self._host, method).observe(time.monotonic() - began)
+        return without_managed_fields(parse_object(reply)) if parse and reply else {}
+
+    async def _request(
+        self, method: str, path: str, fields: Fields, body: bytes, timeout: float, sink: Sink | None = None
+    ) -> bytes:
+        if not path.isprintable() or " " in path:
+            raise ApiError(400, "BadRequest", f"{path!r} is not a valid path")
+        deadline = time.monotonic() + timeout
+        attempts = 0
+        while True:
+            attempts += 1
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    token = await self._credentials.token()
+                    sent = (*fields, ("authorization", f"Bearer {token}")) if token else fields
+                    exchange = Exchange(method, self._prefix + path, sent, body, sink)
+                    reply = await self._pool.send(exchange)
+            except (TransportError, TimeoutError) as error:
+                _requests_of("<error>", self._host, method).inc()
+                if isinstance(error, TimeoutError):
+                    raise ApiError(0, "Timeout", f"{method} {path}: no reply in {timeout:g} s") from None
+                if error.unsent and attempts < _ATTEMPTS:
+                    continue
+                raise ApiError(0, "Unreachable", f"{method} {path}: {error}") from None
+            status = exchange.status
+            _requests_of(status, self._host, method).inc()
+            if status < 300:
+                return reply
+            if status == 401:
+                self._credentials.rejected(token)
+            patient = (status == 429 or status >= 500) and exchange.retry_after.isdecimal() and attempts < _ATTEMPTS
+            if not patient or time.monotonic() + (wait := jitter(float(exchange.retry_after))) >= deadline:
+                raise _failure(status, reply)
+            await asyncio.sleep(wait)

@@ -1,0 +1,174 @@
+"""Events on their way to the API server.
+
+Recording only appends to a bounded queue. One task sends them in order, after a short delay that keeps them out of the
+way of the work that they describe.
+"""
+
+import asyncio
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json
+from kubelet_rs.support.backoff import Backoff, TokenBucket
+from kubelet_rs.support.clock import format_time
+from kubelet_rs.support.events import Subject
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.sharing import ExpiringCache
+from kubelet_rs.support.tasks import Waker
+
+log = get_logger(__name__)
+
+DELAY = 0.3
+_MOST_KEPT = 4096
+_ATTEMPTS = 12
+_BURST, _REFILL_SECONDS = 25, 300  # for each object and type
+_SIMILAR, _SIMILAR_SECONDS = 10, 600
+_EVENT_LIFE = 3600
+
+
+@dataclass(slots=True)
+class Series:
+    """One Event object, and the repeats that it counts."""
+
+    subject: Subject
+    kind: str
+    reason: str
+    message: str
+    first_nanos: int
+    last: float = 0
+    count: int = 0
+    created: bool = False
+    queued: bool = False
+
+
+class Correlator:
+    """Counts repeats, folds many similar events into one, and silences an object that has too many."""
+
+    def __init__(self) -> None:
+        self._series: ExpiringCache[Series] = ExpiringCache(_MOST_KEPT)
+        self._similar: ExpiringCache[tuple[str, ...]] = ExpiringCache(_MOST_KEPT)
+        self._allowances: ExpiringCache[TokenBucket] = ExpiringCache(_MOST_KEPT)
+        self._nanos = 0
+
+    def observe(self, subject: Subject, kind: str, reason: str, message: str) -> Series | None:
+        """The series that needs writing, if any."""
+        source = (subject.kind, subject.namespace, subject.name, subject.uid, kind)
+        group = (source, reason)
+        messages = self._similar.get(group) or ()
+        messages = messages if message in messages else (*messages, message)
+        self._similar.put(group, messages[1 - _SIMILAR :], _SIMILAR_SECONDS)
+        key: object = (group, subject.field_path, message)
+        if len(messages) >= _SIMILAR:
+            key, message = group, f"(combined from similar events): {message}"
+
+        self._nanos = max(time.time_ns(), self._nanos + 1)  # it makes the name unique
+        series = self._series.get(key) or Series(subject, kind, reason, message, self._nanos)
+        series.message, series.last, series.count = message, time.time(), series.count + 1
+        self._series.put(key, series, _EVENT_LIFE)
+
+        allowance = self._allowances.get(source) or TokenBucket(1 / _REFILL_SECONDS, _BURST)
+        self._allowances.put(source, allowance, _BURST * _REFILL_SECONDS)
+        return series if not series.queued and allowance.try_take() else None
+
+
+class _Waiting(NamedTuple):
+    due: float
+    series: Series
+
+
+class EventSink:
+    """A Recorder."""
+
+    def __init__(self, client: ApiClient, config: Config) -> None:
+        self._client, self._node = client, config.node_name
+        self._limit = TokenBucket(config.event_record_qps, config.event_burst)
+        self._correlator = Correlator()
+        self._queue: deque[_Waiting] = deque()
+        self._waker = Waker()
+
+    def normal(self, subject: Subject, reason: str, message: str) -> None:
+        self._record(subject, "Normal", reason, message)
+
+    def warning(self, subject: Subject, reason: str, message: str) -> None:
+        self._record(subject, "Warning", reason, message)
+
+    def _record(self, subject: Subject, kind: str, reason: str, message: str) -> None:
+        log.v(3, "Event", object=f"{subject.namespace}/{subject.name}", type=kind, reason=reason, message=message)
+        series = self._correlator.observe(subject, kind, reason, message.encode(errors="replace").decode())
+        if not series:
+            return
+        if len(self._queue) >= _MOST_KEPT:
+            dropped = self._queue.popleft().series
+            dropped.queued = False
+            log.v(2, "Too many events are waiting; dropping the oldest", reason=dropped.reason)
+        series.queued = True
+        self._queue.append(_Waiting(time.monotonic() + DELAY, series))
+        self._waker.wake()
+
+    async def run(self) -> None:
+        while True:
+            while not self._queue:
+                await self._waker.wait()
+            due, series = self._queue.popleft()
+            if (wait := due - time.monotonic()) > 0:
+                await asyncio.sleep(wait)
+            await self._limit.take()
+            series.queued = False
+            await self._deliver(series)
+
+    async def _deliver(self, series: Series) -> None:
+        backoff = Backoff(1, 10)
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                await self._write(series)
+            except ApiError as error:
+                if (error.status in (0, 429) or error.status >= 500) and attempt < _ATTEMPTS:
+                    await backoff.sleep()
+                    continue
+                if error.status != 404 and "being terminated" not in error.message:  # its namespace is going
+                    log.warning("Dropping an event", object=series.subject.name, reason=series.reason, err=error)
+            return
+
+    async def _write(self, series: Series) -> None:
+        subject = series.subject
+        path = f"/api/v1/namespaces/{subject.namespace or 'default'}/events"
+        name = f"{subject.name[:236].rstrip('.-')}.{series.first_nanos:x}"
+        news = {"count": series.count, "lastTimestamp": format_time(series.last), "message": series.message}
+        if series.created:
+            try:
+                await self._client.patch(f"{path}/{name}", news, kind="merge", urgent=True, parse=False)
+                return
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        try:
+            await self._client.post(path, self._event(series, name) | news, urgent=True, parse=False)
+        except ApiError as error:
+            if error.status != 409:  # an earlier attempt did arrive
+                raise
+        series.created = True
+
+    def _event(self, series: Series, name: str) -> Json:
+        subject = series.subject
+        return {
+            "metadata": {"name": name},
+            "involvedObject": {
+                "apiVersion": "" if subject.kind == "Node" else "v1",
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+                "fieldPath": subject.field_path,
+                "resourceVersion": subject.resource_version,
+            },
+            "type": series.kind,
+            "reason": series.reason,
+            "firstTimestamp": format_time(series.first_nanos / 1e9),
+            "source": {"component": "kubelet", "host": self._node},
+            "reportingComponent": "kubelet",
+            "reportingInstance": self._node,
+        }

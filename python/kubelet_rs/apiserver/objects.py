@@ -1,0 +1,130 @@
+"""The Secrets and ConfigMaps that the node's pods use.
+
+A node may read these only by name, so each has a watch of its own: a task that lives while some pod holds the object.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+from urllib.parse import quote
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError, despite_authorizer_lag
+from kubelet_rs.apiserver.watch import Watch
+from kubelet_rs.model.api import Json
+from kubelet_rs.model.views import Wake
+from kubelet_rs.support.tasks import Scope
+
+Ref = tuple[str, str, str]
+
+FIRST_LIST_TIMEOUT = 5.0
+
+
+def _collection(resource: str, namespace: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/{resource}"
+
+
+def _identity(item: Json | None) -> object:
+    return item and (item["metadata"].get("uid"), item["metadata"].get("resourceVersion"))
+
+
+class _Entry:
+    def __init__(self, client: ApiClient, ref: Ref, wake: Wake, scope: Scope) -> None:
+        self._client, self._ref, self._wake, self._scope = client, ref, wake, scope
+        self.holders: set[str] = set()
+        self._item: Json | None = None
+        self._known = False
+        self._missed = False  # whether someone gave up waiting for the first list
+        self._listed = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        """An immutable object is read again for a new holder, as it may have been deleted and made anew."""
+        if self._task:
+            return
+        resource, namespace, name = self._ref
+        self._watch = Watch(
+            self._client,
+            _collection(resource, namespace),
+            f"metadata.name={name}",
+            lambda items: self._set(items[0] if items else None),
+            lambda kind, item: self._set(None if kind == "DELETED" else item),
+            cached=True,
+            patience=30,
+        )
+        self._listed.clear()
+        self._task = self._scope.spawn(self._watch.run(), "/".join(self._ref))
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            self._task = None
+
+    def _set(self, item: Json | None) -> None:
+        changed = _identity(item) != _identity(self._item)
+        news = changed if self._known else self._missed
+        if changed:
+            self._item = item
+        self._known = True
+        self._listed.set()
+        if item and item.get("immutable"):
+            self.stop()
+        for uid in list(self.holders) if news else ():
+            self._wake(uid)
+
+    async def get(self) -> Json | None:
+        if not self._listed.is_set():
+            if self._watch.error:
+                self._watch.retry_now()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(FIRST_LIST_TIMEOUT):
+                    await self._listed.wait()
+        if not self._known:
+            self._missed = True
+            resource, namespace, name = self._ref
+            error = self._watch.error or ApiError(0, "Timeout", "the API server has not answered")
+            raise ApiError(error.status, error.reason, f"cannot read {resource} {namespace}/{name}: {error}")
+        return self._item
+
+
+class ObjectCache:
+    def __init__(self, client: ApiClient, wake: Wake) -> None:
+        self._client, self._wake = client, wake
+        self._entries: dict[Ref, _Entry] = {}
+        self._held: dict[str, frozenset[Ref]] = {}
+        self._scope = Scope("objects")
+
+    async def run(self) -> None:
+        try:
+            await asyncio.Future()
+        finally:
+            await self._scope.close()
+
+    def hold(self, uid: str, refs: Collection[Ref]) -> None:
+        """Make these, as (resource, namespace, name), the objects that the pod uses."""
+        before, after = self._held.pop(uid, frozenset()), frozenset(refs)
+        if after:
+            self._held[uid] = after
+        for ref in after - before:
+            if ref not in self._entries:
+                self._entries[ref] = _Entry(self._client, ref, self._wake, self._scope)
+            self._entries[ref].holders.add(uid)
+            self._entries[ref].start()
+        for ref in before - after:
+            self._entries[ref].holders.remove(uid)
+            if not self._entries[ref].holders:
+                self._entries.pop(ref).stop()
+
+    def release(self, uid: str) -> None:
+        self.hold(uid, ())
+
+    async def get(self, resource: str, namespace: str, name: str) -> Json | None:
+        """None if it does not exist. The same dict until it changes, if some pod holds it. Raises ApiError."""
+        if entry := self._entries.get((resource, namespace, name)):
+            return await entry.get()
+        path = f"{_collection(resource, namespace)}/{quote(name, safe='')}"
+        try:
+            return await despite_authorizer_lag(lambda: self._client.get(path, timeout=FIRST_LIST_TIMEOUT))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise

@@ -1,0 +1,70 @@
+"""Service-account tokens bound to pods. Nothing runs here: a token is renewed when it is asked for after its time."""
+
+import random
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError, despite_authorizer_lag
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import full_name, uid_of
+from kubelet_rs.support.backoff import jitter
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
+_LONGEST_USE = 24 * 3600
+_RETRY_AFTER = 10.0
+
+
+class Token(NamedTuple):
+    value: str
+    refresh_at: float
+    """By time.time()."""
+
+    def __repr__(self) -> str:
+        return f"Token(refresh_at={self.refresh_at})"
+
+
+class _Issued(NamedTuple):
+    token: Token
+    expires_at: float
+
+
+class Tokens:
+    def __init__(self, client: ApiClient) -> None:
+        self._client = client
+        self._pods: dict[str, dict[tuple[tuple[str, ...], int | None], _Issued]] = {}
+
+    async def get(self, pod: Pod, audiences: Sequence[str], seconds: int | None) -> Token:
+        """Raises ApiError if there is no valid token and none can be had."""
+        held, key = self._pods.setdefault(uid_of(pod), {}), (tuple(filter(None, audiences)), seconds)
+        old = held.get(key)
+        if old and time.time() < old.token.refresh_at:
+            return old.token
+        try:
+            held[key] = await self._request(pod, *key)
+        except ApiError as error:
+            if not old or time.time() >= old.expires_at:
+                raise
+            log.warning("Cannot renew a token; the old one is still valid", pod=full_name(pod), err=error)
+            retry_at = min(time.time() + jitter(_RETRY_AFTER), old.expires_at)
+            held[key] = _Issued(Token(old.token.value, retry_at), old.expires_at)
+        return held[key].token
+
+    def forget(self, uid: str) -> None:
+        self._pods.pop(uid, None)
+
+    async def _request(self, pod: Pod, audiences: tuple[str, ...], seconds: int | None) -> _Issued:
+        meta, account = pod["metadata"], pod["spec"].get("serviceAccountName") or "default"
+        bound = {"apiVersion": "v1", "kind": "Pod", "name": meta["name"], "uid": meta["uid"]}
+        spec: Json = {"audiences": audiences, "expirationSeconds": seconds, "boundObjectRef": bound}
+        body = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
+        path = f"/api/v1/namespaces/{meta['namespace']}/serviceaccounts/{account}/token"
+        now = time.time()
+        reply = await despite_authorizer_lag(lambda: self._client.post(path, body))
+        if not (value := reply.get("status", {}).get("token")):
+            raise ApiError(0, "BadReply", "the API server's reply holds no token")
+        # The length granted, from our own clock: the server's may differ.
+        life = reply.get("spec", {}).get("expirationSeconds") or seconds or 3600
+        return _Issued(Token(value, now + min(life * 0.8, _LONGEST_USE) - random.uniform(0, 10)), now + life)
