@@ -2,12 +2,15 @@
 
 #![cfg_attr(test, allow(clippy::unwrap_used, clippy::panic))]
 
+mod cgroup;
 mod fs;
 mod pleg;
 mod wire;
 
 #[pyo3::pymodule]
 mod _native {
+    #[pymodule_export]
+    use crate::cgroup::{Cgroup, CgroupReader};
     #[pymodule_export]
     use crate::fs::{
         disk_usage, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree, unmount,

@@ -1,9 +1,11 @@
 """The Rust extension: protobuf, the relist diff, cgroup statistics and file-system calls."""
 
-from collections.abc import Mapping
-from typing import Any, final
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, final
 
 __all__ = [
+    "Cgroup",
+    "CgroupReader",
     "Codec",
     "Pleg",
     "WireError",
@@ -68,6 +70,62 @@ class Pleg:
 
 def event_subject(data: bytes) -> tuple[str, str, str]:
     """(Pod UID or "", container ID, name of the event type) of a raw ContainerEventResponse."""
+
+# cgroup statistics.
+
+@final
+class Cgroup:
+    """A cgroup to read, with its labels. Keep it from sweep to sweep: it remembers CPU times and limits.
+
+    `path` is from the hierarchy's root, `started` is in seconds since the epoch, and `id` is the container's. The role
+    decides what is read: network traffic for the root and sandboxes, the machine's memory as the root's limit.
+    """
+
+    def __new__(
+        cls,
+        role: Literal["root", "group", "pod", "sandbox", "container"],
+        path: str,
+        started: float,
+        *,
+        namespace: str = "",
+        pod: str = "",
+        container: str = "",
+        image: str = "",
+        id: str = "",
+    ) -> Cgroup: ...
+    def forget_limits(self) -> None:
+        """Make the next sweep read the limits again, as after a resize."""
+
+@final
+class CgroupReader:
+    """Sweeps over cgroups, without the GIL. A cgroup that is gone and a file that cannot be read are left out.
+
+    `mounts` gives each controller's mount point; on v2 only that of "memory" is used. Without `pressure`, the
+    stall figures (PSI) are not read.
+    """
+
+    def __new__(
+        cls, v2: bool, mounts: dict[str, str], proc: str = "/proc", *, pressure: bool = True
+    ) -> CgroupReader: ...
+    def note_cpu(self, cgroups: Sequence[Cgroup]) -> int:
+        """Read CPU times alone, as a base for later rates. Returns how many of the cgroups exist."""
+
+    def summarize(self, cgroups: Sequence[Cgroup], time: str, full: bool) -> list[dict[str, Any] | None]:
+        """The `cpu`, `memory` and `swap` of /stats/summary for each cgroup, or None if it is gone.
+
+        With `full`, also `io`, a container's count of `processes`, and the `network` of the root. A sandbox has
+        nothing but its `network`.
+        """
+
+    def resource_metrics(self, cgroups: Sequence[Cgroup], more: dict[str, str]) -> bytes:
+        """The whole of /metrics/resource, from the root, the pods and the containers. `more` adds lines by family."""
+
+    def cadvisor_metrics(self, cgroups: Sequence[Cgroup], more: dict[str, str]) -> bytes:
+        """The cgroups' series of /metrics/cadvisor.
+
+        `more` may give the root's lines of container_fs_reads_total and container_fs_writes_total under those names,
+        and under "" any text to end the page with.
+        """
 
 # File systems. These release the GIL, and raise OSError with `errno` and `filename`.
 

@@ -1,0 +1,134 @@
+//! Reading the kernel's small text files into one reused buffer, and a parser for each of their formats.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags, openat};
+use rustix::path::Arg;
+
+use super::sample::{Device, Pressure, UNLIMITED};
+
+const CHUNK: usize = 8192;
+/// The kernel fills a read up to the last whole line in a page, so one shorter than this has reached the end.
+const SHORT_READ: usize = 3072;
+const LARGEST_FILE: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Buffer(Vec<u8>);
+
+impl Buffer {
+    /// A file's content, or None if it cannot be read, as when its cgroup has just been removed.
+    pub fn read(&mut self, folder: impl AsFd, name: impl Arg) -> Option<&[u8]> {
+        let file = openat(folder, name, OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let mut length = 0;
+        while length < LARGEST_FILE {
+            if self.0.len() < length + CHUNK {
+                self.0.resize(length + CHUNK, 0);
+            }
+            let count = rustix::io::retry_on_intr(|| rustix::io::read(&file, &mut self.0[length..])).ok()?;
+            length += count;
+            if count < SHORT_READ {
+                return Some(&self.0[..length]);
+            }
+        }
+        None
+    }
+
+    pub fn number(&mut self, folder: impl AsFd, name: impl Arg) -> Option<u64> {
+        number(self.read(folder, name)?.trim_ascii_end())
+    }
+
+    /// The values of `keys` in a file of `key value` lines.
+    pub fn keyed<const N: usize>(&mut self, folder: impl AsFd, name: impl Arg, keys: [&str; N]) -> [Option<u64>; N] {
+        keyed(self.read(folder, name).unwrap_or_default(), keys)
+    }
+}
+
+pub fn open_folder(parent: BorrowedFd<'_>, path: &str) -> Option<OwnedFd> {
+    openat(parent, path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()
+}
+
+pub fn number(text: &[u8]) -> Option<u64> {
+    match text {
+        b"" => None,
+        b"max" | b"-1" | b"unlimited" => Some(UNLIMITED),
+        _ => text.iter().try_fold(0u64, |sum, byte| {
+            let digit = byte.checked_sub(b'0').filter(|digit| *digit < 10)?;
+            sum.checked_mul(10)?.checked_add(u64::from(digit))
+        }),
+    }
+}
+
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    memchr::memchr_iter(b'\n', text).map(move |end| &text[std::mem::replace(&mut start, end + 1)..end])
+}
+
+pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+}
+
+pub fn split(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    let at = text.iter().position(|byte| *byte == separator)?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
+#[inline(always)]
+pub fn keyed<const N: usize>(text: &[u8], keys: [&str; N]) -> [Option<u64>; N] {
+    let mut values = [None; N];
+    for line in lines(text) {
+        // Testing for the space first rules out nearly every key without comparing it.
+        let matches = |key: &&str| line.get(key.len()) == Some(&b' ') && line.starts_with(key.as_bytes());
+        if let Some(index) = keys.iter().position(matches) {
+            values[index] = words(&line[keys[index].len()..]).next().and_then(number);
+        }
+    }
+    values
+}
+
+/// `254:0`.
+pub fn device(word: &[u8]) -> Option<Device> {
+    let (major, minor) = split(word, b':')?;
+    number(major).zip(number(minor))
+}
+
+/// `some avg10=0.12 avg60=0.00 avg300=0.00 total=3`, and the same for `full`.
+pub fn pressure(text: &[u8]) -> Option<Pressure> {
+    let mut pressure = None;
+    for line in lines(text) {
+        let both: &mut Pressure = pressure.get_or_insert_default();
+        let stall = if line.starts_with(b"some") { &mut both.some } else { &mut both.full };
+        let mut values = line.split(|byte| *byte == b'=').skip(1);
+        for average in &mut stall.averages {
+            let (whole, rest) = split(values.next()?, b'.')?;
+            *average = number(whole)?.saturating_mul(100).saturating_add(number(rest.get(..2)?)?) as f64 / 100.0;
+        }
+        stall.micros = number(values.next()?)?;
+    }
+    pressure
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cgroup::sample::Stall;
+
+    #[test]
+    fn a_number_is_digits_or_a_word_for_no_limit() {
+        assert_eq!([b"max".as_slice(), b"-1", b"042"].map(number), [Some(UNLIMITED), Some(UNLIMITED), Some(42)]);
+        assert_eq!([b"".as_slice(), b"4x", b"-2", b"18446744073709551616"].map(number), [None; 4]);
+    }
+
+    #[test]
+    fn a_key_matches_only_as_a_whole_word() {
+        let found = keyed(b"file_mapped 1\nfile 2\nMemTotal:    3 kB\nanon x\n", ["file", "MemTotal:", "anon", "gone"]);
+        assert_eq!(found, [Some(2), Some(3), None, None]);
+    }
+
+    #[test]
+    fn pressure_may_lack_its_full_line() {
+        let some = Stall { micros: 7, averages: [2.54, 100.0, 0.01] };
+        let found = pressure(b"some avg10=2.54 avg60=100.00 avg300=0.01 total=7\n");
+        assert_eq!(found, Some(Pressure { some, full: Stall::default() }));
+        assert_eq!([b"".as_slice(), b"some avg10=1.\n"].map(pressure), [None; 2]);
+    }
+}

@@ -1,0 +1,142 @@
+//! cgroup statistics: one sweep over many cgroups without the GIL, then dicts or Prometheus text.
+//!
+//! A sweep reads only the files that its caller's answer needs. No descriptor stays open between sweeps, since each
+//! would pin a kernel buffer. A `Cgroup` carries the little that does last, behind a lock that sweeps hold briefly.
+
+mod cadvisor;
+mod files;
+mod process;
+mod resource;
+mod sample;
+mod summary;
+mod sweep;
+mod text;
+mod v1;
+mod v2;
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString};
+
+use sample::{Detail, Sample};
+use sweep::{History, Layout};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Root,
+    /// kubepods, a QoS class or a system service.
+    Group,
+    Pod,
+    Sandbox,
+    Container,
+}
+
+#[pyclass(frozen, module = "kubelet_rs._native")]
+pub struct Cgroup {
+    role: Role,
+    /// From the hierarchy's root, with a leading slash.
+    path: String,
+    /// Seconds since the epoch.
+    started: f64,
+    namespace: String,
+    pod: String,
+    container: String,
+    image: String,
+    id: String,
+    history: Mutex<History>,
+}
+
+#[pymethods]
+impl Cgroup {
+    #[new]
+    #[pyo3(signature = (role, path, started, *, namespace="", pod="", container="", image="", id=""))]
+    #[expect(clippy::too_many_arguments)]
+    fn new(
+        role: &str,
+        path: String,
+        started: f64,
+        namespace: &str,
+        pod: &str,
+        container: &str,
+        image: &str,
+        id: &str,
+    ) -> PyResult<Self> {
+        let role = match role {
+            "root" => Role::Root,
+            "group" => Role::Group,
+            "pod" => Role::Pod,
+            "sandbox" => Role::Sandbox,
+            "container" => Role::Container,
+            _ => return Err(PyValueError::new_err(format!("unknown role {role:?}"))),
+        };
+        let [namespace, pod, container, image, id] = [namespace, pod, container, image, id].map(str::to_owned);
+        Ok(Self { role, path, started, namespace, pod, container, image, id, history: Mutex::default() })
+    }
+
+    fn forget_limits(&self) {
+        self.history().forget_limits();
+    }
+}
+
+#[pyclass(frozen, module = "kubelet_rs._native")]
+pub struct CgroupReader(Layout);
+
+impl CgroupReader {
+    /// What was read from each cgroup, in order; None for one that is gone.
+    fn sweep<'a>(&self, py: Python<'_>, cgroups: &'a [Py<Cgroup>], detail: Detail) -> Vec<Option<Row<'a>>> {
+        py.detach(|| sweep::sweep(&self.0, cgroups, detail))
+    }
+}
+
+pub type Row<'a> = (&'a Cgroup, Box<Sample>);
+
+#[pymethods]
+impl CgroupReader {
+    #[new]
+    #[pyo3(signature = (v2, mounts, proc="/proc", *, pressure=true))]
+    fn new(v2: bool, mounts: HashMap<String, String>, proc: &str, pressure: bool) -> Self {
+        Self(Layout { v2, mounts, proc: proc.to_owned(), pressure })
+    }
+
+    fn note_cpu(&self, py: Python<'_>, cgroups: Vec<Py<Cgroup>>) -> usize {
+        self.sweep(py, &cgroups, Detail::Cpu).iter().flatten().count()
+    }
+
+    fn summarize<'py>(
+        &self,
+        cgroups: Vec<Py<Cgroup>>,
+        time: &Bound<'py, PyString>,
+        full: bool,
+    ) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {
+        let rows = self.sweep(time.py(), &cgroups, if full { Detail::Summary } else { Detail::Brief });
+        rows.iter().map(|row| row.as_ref().map(|(_, sample)| summary::entry(sample, time)).transpose()).collect()
+    }
+
+    fn resource_metrics<'py>(
+        &self,
+        py: Python<'py>,
+        cgroups: Vec<Py<Cgroup>>,
+        more: HashMap<String, String>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let rows = self.sweep(py, &cgroups, Detail::Resource);
+        let rows: Vec<_> = rows.iter().flatten().map(|row| (resource::labels(row.0), row)).collect();
+        text::render(py, |page| resource::write(page, &rows, &more))
+    }
+
+    fn cadvisor_metrics<'py>(
+        &self,
+        py: Python<'py>,
+        cgroups: Vec<Py<Cgroup>>,
+        more: HashMap<String, String>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let rows = self.sweep(py, &cgroups, Detail::Everything);
+        let (rows, disks) = py.detach(|| {
+            let rows: Vec<_> = rows.iter().flatten().map(|row| (cadvisor::labels(row.0), row)).collect();
+            (rows, process::disk_names(&self.0.proc))
+        });
+        text::render(py, |page| cadvisor::write(page, &rows, &disks, &more))
+    }
+}

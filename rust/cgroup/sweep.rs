@@ -1,0 +1,222 @@
+//! The sweep itself: which files each cgroup needs read, and what is remembered from one sweep to the next.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use pyo3::Py;
+use rustix::fs::CWD;
+
+use super::files::{Buffer, open_folder};
+use super::sample::{Descriptors, Detail, Limits, Sample};
+use super::{Cgroup, Role, Row, process, v1, v2};
+
+/// A CPU rate is measured over at least this long, so that two scrapes close together do not show noise.
+const RATE_WINDOW: Duration = Duration::from_secs(5);
+/// Limits and open files are read again after one to two times this; the spread shares the cost among scrapes.
+const SLOW_FIGURES: Duration = Duration::from_secs(30);
+const CGROUPS_PER_THREAD: usize = 128;
+/// The kernel serializes part of each read, so more threads gain little.
+const MOST_THREADS: usize = 4;
+
+pub struct Layout {
+    pub v2: bool,
+    /// The mount point of each controller.
+    pub mounts: HashMap<String, String>,
+    pub proc: String,
+    /// Whether to read pressure stall information.
+    pub pressure: bool,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// An older and a newer reading of the CPU time.
+    cpu: [Option<(Instant, u64)>; 2],
+    /// The limits, until when they count, and whether all of them were read or only memory's.
+    limits: Option<(Limits, Instant, bool)>,
+    descriptors: Option<(Descriptors, Instant)>,
+    network_pid: Option<u64>,
+}
+
+impl History {
+    pub fn forget_limits(&mut self) {
+        (self.limits, self.network_pid) = (None, None);
+    }
+
+    /// Nanocores since an earlier reading; over the cgroup's whole life (`age`, in seconds) if there is none.
+    fn cpu_rate(&mut self, now: Instant, usage: u64, age: f64) -> Option<u64> {
+        match self.cpu[1] {
+            Some((_, before)) if usage < before => self.cpu = [None, Some((now, usage))],
+            Some((at, _)) if now.duration_since(at) < RATE_WINDOW => {}
+            newer => self.cpu = [newer, Some((now, usage))],
+        }
+        let (used, elapsed) = match self.cpu[0] {
+            Some((at, before)) => (usage.checked_sub(before)?, now.duration_since(at)),
+            None => (usage, Duration::try_from_secs_f64(age).ok()?),
+        };
+        u64::try_from((u128::from(used) * 1_000_000_000).checked_div(elapsed.as_nanos())?).ok()
+    }
+}
+
+impl Cgroup {
+    pub(super) fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn expiry(&self, now: Instant) -> Instant {
+        let spread = foldhash::fast::FixedState::default().hash_one(&self.path) % 1000;
+        now + SLOW_FIGURES.mul_f64(1.0 + spread as f64 / 1000.0)
+    }
+}
+
+pub fn sweep<'a>(layout: &Layout, cgroups: &'a [Py<Cgroup>], detail: Detail) -> Vec<Option<Row<'a>>> {
+    let work = |part: &'a [Py<Cgroup>]| -> Vec<Option<Row<'a>>> {
+        let mut reader = Reader::new(layout, detail);
+        part.iter().map(|cgroup| Some((cgroup.get(), reader.as_mut()?.read(cgroup.get())?))).collect()
+    };
+    let wanted = (cgroups.len() / CGROUPS_PER_THREAD).min(MOST_THREADS);
+    if wanted < 2 {
+        return work(cgroups);
+    }
+    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(wanted));
+    let (own, others) = cgroups.split_at(cgroups.len().div_ceil(threads));
+    thread::scope(|scope| {
+        let start = |part| (part, thread::Builder::new().spawn_scoped(scope, move || work(part)));
+        let helpers: Vec<_> = others.chunks(own.len()).map(start).collect();
+        let mut rows = work(own);
+        for (part, helper) in helpers {
+            // A node that is out of PIDs cannot start a thread, and needs its statistics all the more.
+            rows.extend(helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(|| work(part)));
+        }
+        rows
+    })
+}
+
+struct Reader<'a> {
+    layout: &'a Layout,
+    detail: Detail,
+    /// The unified tree, or on v1 the memory controller's.
+    root: OwnedFd,
+    trees: v1::Trees,
+    buffer: Buffer,
+    scratch: String,
+}
+
+impl<'a> Reader<'a> {
+    fn new(layout: &'a Layout, detail: Detail) -> Option<Self> {
+        let open = |controller: &str| open_folder(CWD, layout.mounts.get(controller)?);
+        let trees = match layout.v2 {
+            true => v1::Trees::default(),
+            false => v1::Trees { cpu: open("cpu"), cpuacct: open("cpuacct"), pids: open("pids"), blkio: open("blkio") },
+        };
+        Some(Self { layout, detail, root: open("memory")?, trees, buffer: Buffer::default(), scratch: String::new() })
+    }
+
+    fn v1<'b>(&'b mut self, path: &'b str) -> v1::Files<'b> {
+        v1::Files { buffer: &mut self.buffer, scratch: &mut self.scratch, trees: &self.trees, path }
+    }
+
+    fn read(&mut self, cgroup: &Cgroup) -> Option<Box<Sample>> {
+        let (detail, is_v2) = (self.detail, self.layout.v2);
+        let path = Some(cgroup.path.trim_matches('/')).filter(|path| !path.is_empty()).unwrap_or(".");
+        let folder = open_folder(self.root.as_fd(), path)?;
+        let (folder, mut history, mut sample) = (folder.as_fd(), cgroup.history(), Box::<Sample>::default());
+        if detail >= Detail::Summary {
+            self.network(cgroup, folder, &mut history, &mut sample);
+        }
+        if cgroup.role == Role::Sandbox && detail < Detail::Everything {
+            return Some(sample);
+        }
+
+        sample.cpu = if is_v2 { v2::cpu(&mut self.buffer, folder) } else { self.v1(path).cpu() };
+        let (now, clock) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        sample.millis = u64::try_from(clock.as_millis()).unwrap_or_default();
+        let age = clock.as_secs_f64() - cgroup.started;
+        sample.cpu.nano_cores = sample.cpu.usage.and_then(|usage| history.cpu_rate(now, usage, age));
+        if detail == Detail::Cpu {
+            return Some(sample);
+        }
+
+        sample.memory = (if is_v2 { v2::memory } else { v1::memory })(&mut self.buffer, folder, detail);
+        // The cgroup went away in the middle of the sweep.
+        sample.memory.working_set()?;
+        let all = detail == Detail::Everything;
+        sample.limits = match history.limits {
+            Some((limits, until, has_all)) if now < until && (has_all || !all) => limits,
+            _ => {
+                let limits =
+                    if is_v2 { v2::limits(&mut self.buffer, folder, all) } else { self.v1(path).limits(folder, all) };
+                // Eviction goes by the limits of the node's own cgroups, so those are always read afresh.
+                if !matches!(cgroup.role, Role::Root | Role::Group) {
+                    history.limits = Some((limits, cgroup.expiry(now), all));
+                }
+                limits
+            }
+        };
+        if cgroup.role == Role::Root {
+            [sample.limits.memory, sample.limits.swap, sample.memory.swap] =
+                process::machine_memory(&mut self.buffer, &self.layout.proc);
+        }
+
+        if is_v2 {
+            if self.layout.pressure && detail >= Detail::Brief {
+                v2::pressure(&mut self.buffer, folder, detail, &mut sample);
+            }
+            if all {
+                v2::rest(&mut self.buffer, folder, &mut sample);
+            }
+        } else if all {
+            self.v1(path).rest(&mut sample);
+        }
+        if all || (detail == Detail::Summary && cgroup.role == Role::Container) {
+            let pids = process::pids(&mut self.buffer, folder);
+            sample.processes = pids.as_ref().map(|pids| pids.len() as u64);
+            if let Some(pids) = pids.filter(|_| all) {
+                if history.descriptors.is_none_or(|(_, until)| now >= until) {
+                    let found = process::descriptors(&mut self.buffer, &self.layout.proc, &pids);
+                    history.descriptors = Some((found, cgroup.expiry(now)));
+                }
+                sample.descriptors = history.descriptors.map(|(found, _)| found);
+            }
+        }
+        Some(sample)
+    }
+
+    fn network(&mut self, cgroup: &Cgroup, folder: BorrowedFd<'_>, history: &mut History, sample: &mut Sample) {
+        let (buffer, proc) = (&mut self.buffer, &self.layout.proc);
+        sample.interfaces = match cgroup.role {
+            Role::Root => process::interfaces(buffer, proc, "self"),
+            Role::Sandbox => history.network_pid.and_then(|pid| process::interfaces(buffer, proc, pid)).or_else(|| {
+                history.network_pid = process::pid_in_sandbox(buffer, folder, cgroup.path.contains("kubepods"));
+                process::interfaces(buffer, proc, history.network_pid?)
+            }),
+            _ => None,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CORE: u64 = 1_000_000_000;
+
+    #[test]
+    fn a_rate_spans_at_least_the_window() {
+        let (mut history, start) = (History::default(), Instant::now());
+        let mut rate = |second, usage| history.cpu_rate(start + Duration::from_secs(second), usage, 100.0);
+        assert_eq!(rate(0, 50 * CORE), Some(CORE / 2));
+        assert_eq!(rate(10, 70 * CORE), Some(2 * CORE));
+        assert_eq!(rate(11, 72 * CORE), Some(2 * CORE));
+        assert_eq!(rate(20, 70 * CORE), Some(0));
+        assert_eq!(rate(21, CORE), Some(CORE / 100), "a counter that starts again is not a negative rate");
+    }
+
+    #[test]
+    fn a_start_in_the_future_gives_no_rate() {
+        assert_eq!(History::default().cpu_rate(Instant::now(), CORE, -5.0), None);
+    }
+}

@@ -1,0 +1,125 @@
+//! The files of cgroup v1, where each controller has a tree of its own.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use super::files::{self, Buffer};
+use super::sample::{Cpu, Detail, Device, DiskIo, Limits, Memory, Sample, bounded};
+
+/// USER_HZ is 100 on every architecture that Kubernetes runs on.
+const NANOS_PER_TICK: u64 = 10_000_000;
+const OPERATIONS: [&str; 6] = ["Read", "Write", "Sync", "Async", "Discard", "Total"];
+
+/// The roots of the controllers other than memory.
+#[derive(Default)]
+pub struct Trees {
+    pub cpu: Option<OwnedFd>,
+    pub cpuacct: Option<OwnedFd>,
+    pub pids: Option<OwnedFd>,
+    pub blkio: Option<OwnedFd>,
+}
+
+/// One cgroup's files in those trees. So few are read from each that opening the folders first would cost more.
+pub struct Files<'a> {
+    pub buffer: &'a mut Buffer,
+    pub scratch: &'a mut String,
+    pub trees: &'a Trees,
+    pub path: &'a str,
+}
+
+impl Files<'_> {
+    fn read(&mut self, tree: &Option<OwnedFd>, name: &str) -> &[u8] {
+        self.scratch.clear();
+        self.scratch.extend([self.path, "/", name]);
+        tree.as_ref().and_then(|tree| self.buffer.read(tree, self.scratch.as_str())).unwrap_or_default()
+    }
+
+    fn number(&mut self, tree: &Option<OwnedFd>, name: &str) -> Option<u64> {
+        files::number(self.read(tree, name).trim_ascii_end())
+    }
+
+    pub fn cpu(&mut self) -> Cpu {
+        Cpu { usage: self.number(&self.trees.cpuacct, "cpuacct.usage"), ..Cpu::default() }
+    }
+
+    pub fn limits(&mut self, memory_folder: BorrowedFd<'_>, all: bool) -> Limits {
+        let memory = self.buffer.number(memory_folder, c"memory.limit_in_bytes");
+        let swap = self.buffer.number(memory_folder, c"memory.memsw.limit_in_bytes");
+        let swap_only = bounded(swap).zip(memory).map(|(both, memory)| both.saturating_sub(memory)).or(swap);
+        let mut limits = Limits { memory, swap, swap_only, ..Limits::default() };
+        if all {
+            limits.reservation = self.buffer.number(memory_folder, c"memory.soft_limit_in_bytes");
+            limits.threads = self.number(&self.trees.pids, "pids.max");
+            limits.cpu_shares = self.number(&self.trees.cpu, "cpu.shares");
+            limits.cpu_quota = self.number(&self.trees.cpu, "cpu.cfs_quota_us");
+            limits.cpu_period = self.number(&self.trees.cpu, "cpu.cfs_period_us");
+        }
+        limits
+    }
+
+    /// What only /metrics/cadvisor shows. The sample's limits must have been read.
+    pub fn rest(&mut self, sample: &mut Sample) {
+        let (trees, cpu) = (self.trees, &mut sample.cpu);
+        let ticks = files::keyed(self.read(&trees.cpuacct, "cpuacct.stat"), ["user", "system"]);
+        [cpu.user, cpu.system] = ticks.map(|ticks| ticks?.checked_mul(NANOS_PER_TICK));
+        if bounded(sample.limits.cpu_quota).is_some() {
+            [cpu.periods, cpu.throttled_periods, cpu.throttled] =
+                files::keyed(self.read(&trees.cpu, "cpu.stat"), ["nr_periods", "nr_throttled", "throttled_time"]);
+        }
+        sample.threads = self.number(&trees.pids, "pids.current");
+        let bytes = disk_rows(self.read(&trees.blkio, "blkio.throttle.io_service_bytes_recursive"));
+        sample.disks =
+            bytes.map(|(device, operation, bytes)| DiskIo { device, operation, bytes, count: None }).collect();
+        if !sample.disks.is_empty() {
+            for (device, operation, count) in disk_rows(self.read(&trees.blkio, "blkio.throttle.io_serviced_recursive"))
+            {
+                let same = |disk: &&mut DiskIo| disk.device == device && disk.operation == operation;
+                sample.disks.iter_mut().filter(same).for_each(|disk| disk.count = Some(count));
+            }
+        }
+    }
+}
+
+pub fn memory(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
+    let keys = [
+        "total_rss",
+        "total_cache",
+        "total_mapped_file",
+        "total_swap",
+        "total_active_file",
+        "total_inactive_file",
+        "pgfault",
+        "pgmajfault",
+    ];
+    let [rss, cache, mapped, swap, active_file, inactive_file, faults, major_faults] =
+        buffer.keyed(folder, c"memory.stat", keys);
+    let usage = buffer.number(folder, c"memory.usage_in_bytes");
+    let mut memory = Memory {
+        usage,
+        rss,
+        cache,
+        mapped,
+        swap,
+        active_file,
+        inactive_file,
+        faults,
+        major_faults,
+        ..Memory::default()
+    };
+    if detail == Detail::Everything {
+        memory.peak = buffer.number(folder, c"memory.max_usage_in_bytes");
+        memory.kernel = buffer.number(folder, c"memory.kmem.usage_in_bytes");
+        memory.limit_hits = buffer.number(folder, c"memory.failcnt");
+        [memory.oom_kills] = buffer.keyed(folder, c"memory.oom_control", ["oom_kill"]);
+    }
+    memory
+}
+
+/// `254:0 Read 4096`.
+fn disk_rows(text: &[u8]) -> impl Iterator<Item = (Device, &'static str, u64)> {
+    files::lines(text).filter_map(|line| {
+        let mut words = files::words(line);
+        let (device, name) = (files::device(words.next()?)?, words.next()?);
+        let operation = OPERATIONS.into_iter().find(|operation| operation.as_bytes() == name)?;
+        Some((device, operation, files::number(words.next()?)?))
+    })
+}

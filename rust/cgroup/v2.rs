@@ -1,0 +1,83 @@
+//! The files of cgroup v2.
+
+use std::os::fd::BorrowedFd;
+
+use super::files::{self, Buffer};
+use super::sample::{Cpu, Detail, DiskIo, Limits, Memory, Sample};
+
+pub fn cpu(buffer: &mut Buffer, folder: BorrowedFd<'_>) -> Cpu {
+    let keys = ["usage_usec", "user_usec", "system_usec", "throttled_usec", "nr_periods", "nr_throttled"];
+    let [usage, user, system, throttled, periods, throttled_periods] = buffer.keyed(folder, c"cpu.stat", keys);
+    let [usage, user, system, throttled] = [usage, user, system, throttled].map(|micros| micros?.checked_mul(1000));
+    Cpu { usage, nano_cores: None, user, system, periods, throttled_periods, throttled }
+}
+
+pub fn memory(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
+    let keys = ["anon", "file", "kernel", "file_mapped", "active_file", "inactive_file", "pgfault", "pgmajfault"];
+    let [rss, cache, kernel, mapped, active_file, inactive_file, faults, major_faults] =
+        buffer.keyed(folder, c"memory.stat", keys);
+    let mut memory = Memory {
+        // The root has no such file, and the sum is what v1 counts for its root.
+        usage: buffer.number(folder, c"memory.current").or_else(|| rss?.checked_add(cache?)),
+        swap: buffer.number(folder, c"memory.swap.current"),
+        rss,
+        cache,
+        kernel,
+        mapped,
+        active_file,
+        inactive_file,
+        faults,
+        major_faults,
+        ..Memory::default()
+    };
+    if detail == Detail::Everything {
+        memory.peak = buffer.number(folder, c"memory.peak");
+        [memory.limit_hits, memory.oom_kills] = buffer.keyed(folder, c"memory.events", ["max", "oom_kill"]);
+    }
+    memory
+}
+
+pub fn limits(buffer: &mut Buffer, folder: BorrowedFd<'_>, all: bool) -> Limits {
+    let swap = buffer.number(folder, c"memory.swap.max");
+    let mut limits =
+        Limits { memory: buffer.number(folder, c"memory.max"), swap, swap_only: swap, ..Limits::default() };
+    if all {
+        limits.reservation = buffer.number(folder, c"memory.min");
+        limits.threads = buffer.number(folder, c"pids.max");
+        let weight = buffer.number(folder, c"cpu.weight").filter(|weight| (1..=10_000).contains(weight));
+        limits.cpu_shares = weight.map(|weight| 2 + (weight - 1) * 262_142 / 9999);
+        let mut bandwidth = files::words(buffer.read(folder, c"cpu.max").unwrap_or_default()).map(files::number);
+        (limits.cpu_quota, limits.cpu_period) = (bandwidth.next().flatten(), bandwidth.next().flatten());
+    }
+    limits
+}
+
+pub fn pressure(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail, sample: &mut Sample) {
+    sample.cpu_pressure = buffer.read(folder, c"cpu.pressure").and_then(files::pressure);
+    if sample.cpu_pressure.is_some() {
+        sample.memory_pressure = buffer.read(folder, c"memory.pressure").and_then(files::pressure);
+        if detail >= Detail::Summary {
+            sample.io_pressure = buffer.read(folder, c"io.pressure").and_then(files::pressure);
+        }
+    }
+}
+
+/// What only /metrics/cadvisor shows.
+pub fn rest(buffer: &mut Buffer, folder: BorrowedFd<'_>, sample: &mut Sample) {
+    sample.threads = buffer.number(folder, c"pids.current");
+    sample.disks = disks(buffer.read(folder, c"io.stat").unwrap_or_default());
+}
+
+/// `254:0 rbytes=1 wbytes=2 rios=3 wios=4 ...`
+fn disks(text: &[u8]) -> Vec<DiskIo> {
+    let mut disks = Vec::new();
+    for line in files::lines(text) {
+        // Devices without figures are listed with no line break after them, so the figures are the last one's.
+        let Some(device) = files::words(line).map_while(files::device).last() else { continue };
+        let value = |key: &[u8]| files::words(line).find_map(|word| files::number(word.strip_prefix(key)?));
+        for (operation, bytes, count) in [("Read", b"rbytes=", b"rios="), ("Write", b"wbytes=", b"wios=")] {
+            disks.extend(value(bytes).map(|bytes| DiskIo { device, operation, bytes, count: value(count) }));
+        }
+    }
+    disks
+}
