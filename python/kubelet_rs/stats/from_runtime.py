@@ -1,0 +1,140 @@
+"""The few figures that only the runtime has: its file systems, and containers that the host cannot see into.
+
+A call that fails or is slow costs a scrape only those figures, and is not made again until they are due.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from kubelet_rs.model.api import Json
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.sandbox_image import sandbox_image
+from kubelet_rs.stats.roster import ContainerEntry
+from kubelet_rs.support.clock import format_time
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.transport.rpc import RpcError
+
+log = get_logger(__name__)
+
+MAX_AGE = 10.0
+_TIMEOUT, _LIST_TIMEOUT = 2.0, 10.0
+_MOST_SINGLE_CALLS = 16
+_USED = {"usedBytes": "used_bytes", "inodesUsed": "inodes_used"}
+_PARTS = {
+    "cpu": ("cpu", {"usageNanoCores": "usage_nano_cores", "usageCoreNanoSeconds": "usage_core_nano_seconds"}),
+    "memory": (
+        "memory",
+        {
+            "usageBytes": "usage_bytes",
+            "workingSetBytes": "working_set_bytes",
+            "rssBytes": "rss_bytes",
+            "pageFaults": "page_faults",
+            "majorPageFaults": "major_page_faults",
+        },
+    ),
+    "swap": ("swap", {"swapAvailableBytes": "swap_available_bytes", "swapUsageBytes": "swap_usage_bytes"}),
+    "rootfs": ("writable_layer", _USED),
+}
+_RESOURCE_SERIES = (
+    ("container_cpu_usage_seconds_total", "cpu", "usage_core_nano_seconds", 1e-9),
+    ("container_memory_working_set_bytes", "memory", "working_set_bytes", 1),
+    ("container_swap_usage_bytes", "swap", "swap_usage_bytes", 1),
+)
+
+
+class RuntimeDisk(NamedTuple):
+    path: str
+    used: Json
+    """What the runtime's own files take of it."""
+
+
+def _figures(message: Json, fields: Mapping[str, str]) -> Json:
+    known = {key: message[field]["value"] for key, field in fields.items() if message[field] is not None}
+    return {"time": format_time(message["timestamp"] / 1e9), **known}
+
+
+def summary_parts(stats: Json | None) -> Json:
+    """CRI's ContainerStats as parts of a container's entry in the summary."""
+    if stats is None:
+        return {}
+    return {part: _figures(stats[field], fields) for part, (field, fields) in _PARTS.items() if stats[field]}
+
+
+def resource_lines(containers: Iterable[ContainerEntry], stats: Mapping[str, Json]) -> dict[str, str]:
+    """Lines of /metrics/resource by family, for the containers without a cgroup."""
+    lines: dict[str, list[str]] = {}
+    for container in containers:
+        if container.cgroup or container.id not in stats:
+            continue
+        values = {"container_start_time_seconds": str(container.created_at)}
+        for family, part, field, scale in _RESOURCE_SERIES:
+            if (message := stats[container.id][part]) and message[field] is not None:
+                values[family] = f"{message[field]['value'] * scale} {message['timestamp'] // 1_000_000}"
+        for family, value in values.items():
+            lines.setdefault(family, []).append(f"{family}{{{container.labels}}} {value}\n")
+    return {family: "".join(texts) for family, texts in lines.items()}
+
+
+class RuntimeFigures:
+    def __init__(self, cri: Cri) -> None:
+        self._cri = cri
+        self.image_disk: RuntimeDisk | None = None
+        self.container_disk: RuntimeDisk | None = None
+        self._disks_asked = -math.inf
+        self._containers: dict[str, tuple[float, Json | None]] = {}
+        self._sandbox_image = ""
+
+    async def refresh_disks(self) -> None:
+        if time.monotonic() - self._disks_asked < MAX_AGE:
+            return
+        self._disks_asked = time.monotonic()
+        try:
+            reply = await self._cri.call("ImageFsInfo", timeout=_TIMEOUT)
+        except RpcError as error:
+            log.v(2, "Cannot learn the runtime's file systems", err=error)
+            return
+        images, containers = (
+            [RuntimeDisk(one["fs_id"]["mountpoint"], _figures(one, _USED)) for one in reply[kind] if one["fs_id"]]
+            for kind in ("image_filesystems", "container_filesystems")
+        )
+        if images:
+            self.image_disk, self.container_disk = images[0], (containers or images)[0]
+
+    async def sandbox_image(self, sandbox_id: str) -> str:
+        """Never empty, since dashboards pick a pod's network series by `image!=""`."""
+        if not self._sandbox_image and sandbox_id:
+            try:
+                self._sandbox_image = await sandbox_image(self._cri, sandbox_id, _TIMEOUT) or "pause"
+            except RpcError as error:
+                log.v(2, "Cannot learn the sandbox image", err=error)
+        return self._sandbox_image or "pause"
+
+    async def containers(self, ids: Collection[str]) -> dict[str, Json]:
+        """CRI's ContainerStats by ID, for those that the runtime knows."""
+        now = time.monotonic()
+        known = self._containers = {key: entry for key, entry in self._containers.items() if now - entry[0] < MAX_AGE}
+        if missing := [key for key in ids if key not in known]:
+            found = {one["attributes"]["id"]: one for one in await self._ask(missing) if one and one["attributes"]}
+            known |= {key: (time.monotonic(), found.get(key)) for key in missing}
+            self._containers |= known
+        return {key: stats for key in ids if (stats := known[key][1])}
+
+    async def _ask(self, ids: list[str]) -> list[Json | None]:
+        if len(ids) <= _MOST_SINGLE_CALLS:
+            return await asyncio.gather(*map(self._ask_one, ids))
+        try:
+            return list((await self._cri.call("ListContainerStats", timeout=_LIST_TIMEOUT))["stats"])
+        except RpcError as error:
+            log.warning("The runtime gave no statistics", err=error)
+            return []
+
+    async def _ask_one(self, container_id: str) -> Json | None:
+        try:
+            reply = await self._cri.call_if_present("ContainerStats", {"container_id": container_id}, timeout=_TIMEOUT)
+        except RpcError as error:
+            log.v(2, "The runtime gave no statistics", containerID=container_id, err=error)
+            return None
+        return reply["stats"] if reply else None

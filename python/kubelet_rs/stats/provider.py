@@ -1,0 +1,214 @@
+"""Statistics on demand.
+
+A scrape takes the pods from the index as they are at that moment, then sweeps their cgroups and writes its answer in
+the one scrape thread. Scrapes of the same route that overlap share that work. Eviction reads in a thread of its own,
+so that no scrape holds it up. While nobody asks, only the CPU times are noted, as the base of later rates.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, TypeVar
+
+import orjson
+
+from kubelet_rs._native import Cgroup, CgroupReader
+from kubelet_rs.cgroups.manager import Cgroups
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json
+from kubelet_rs.model.pods import uid_of
+from kubelet_rs.model.views import NodeView, PodIndex
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.stats import series
+from kubelet_rs.stats.disks import Meters
+from kubelet_rs.stats.from_runtime import RuntimeFigures, resource_lines
+from kubelet_rs.stats.node import NodeFigures
+from kubelet_rs.stats.roster import Builder, PodEntry, Source, writable_layers
+from kubelet_rs.stats.summary import FileSystems, summarize_pods
+from kubelet_rs.support.clock import format_time
+from kubelet_rs.support.sharing import SharedCalls
+
+T = TypeVar("T")
+
+CPU_PERIOD = 30.0
+_PERIOD_UNTIL_DISKS_ARE_KNOWN = 5.0
+_SCRAPE_PATIENCE, _EVICTION_PATIENCE = 1.0, 10.0
+_EVICTION_MAX_AGE = 5.0
+
+
+def _now() -> str:
+    return format_time(time.time())
+
+
+def _cgroups(entries: Iterable[PodEntry], *, sandboxes: bool = False) -> list[Cgroup]:
+    return [
+        cgroup
+        for entry in entries
+        for cgroup in (entry.cgroup, entry.sandbox if sandboxes else None, *(one.cgroup for one in entry.containers))
+        if cgroup
+    ]
+
+
+class Stats:
+    def __init__(self, config: Config, node: NodeView, index: PodIndex, cgroups: Cgroups, cri: Cri) -> None:
+        self._config, self._node, self._index = config, node, index
+        self.cgroups = cgroups
+        hierarchy = cgroups.host.hierarchy
+        self._reader = CgroupReader(hierarchy.v2, dict(hierarchy.mounts), pressure=config.gate("KubeletPSI"))
+        self._runtime = RuntimeFigures(cri)
+        self._figures = NodeFigures(config, cgroups, self._reader, self._runtime)
+        self._meters = Meters()
+        self._entries: dict[str, PodEntry] = {}
+        self._updating = asyncio.Lock()
+        self._pages: SharedCalls[bytes] = SharedCalls("scrape")
+        self._scrape_thread = ThreadPoolExecutor(1, thread_name_prefix="scrape")
+        self._urgent_thread = ThreadPoolExecutor(1, thread_name_prefix="pressure")
+
+    async def run(self) -> None:
+        try:
+            while True:
+                if not self._runtime.image_disk:
+                    await self._runtime.refresh_disks()
+                await self._note_cpu()
+                await asyncio.sleep(CPU_PERIOD if self._runtime.image_disk else _PERIOD_UNTIL_DISKS_ARE_KNOWN)
+        finally:
+            await self._meters.close()
+
+    async def _note_cpu(self) -> None:
+        cgroups = self._figures.cgroups + _cgroups(await self._roster())
+        await self._in_thread(lambda: self._reader.note_cpu(cgroups))
+
+    async def _in_thread(self, call: Callable[[], T], *, urgent: bool = False) -> T:
+        return await asyncio.wrap_future((self._urgent_thread if urgent else self._scrape_thread).submit(call))
+
+    async def _roster(self) -> list[PodEntry]:
+        """The pods that have something running, as of now."""
+        async with self._updating:
+            old, entries, changed = self._entries, {}, {}
+            for view in self._index.all():
+                pod, runtime, volumes = view.pod, view.runtime, view.volumes
+                entry = old.get(uid := uid_of(pod))
+                if entry and entry.source.runtime is runtime and entry.source.volumes is volumes:
+                    entries[uid] = entry
+                elif (runtime.sandbox and runtime.sandbox.ready) or runtime.running():
+                    changed[uid] = Source(pod, runtime, volumes)
+            if changed:
+                ready = (box.id for source in changed.values() for box in source.runtime.sandboxes if box.ready)
+                image = await self._runtime.sandbox_image(next(ready, ""))
+                builder = Builder(self._config, self.cgroups, image, writable_layers)
+                entries |= await self._in_thread(
+                    lambda: {uid: builder.build(source, old.get(uid)) for uid, source in changed.items()}, urgent=True
+                )
+            self._entries = entries
+            return list(entries.values())
+
+    async def _scraped_roster(self) -> list[PodEntry]:
+        """A pod that is made again under its old name may briefly run beside the old one; series name only one."""
+        by_age = sorted(await self._roster(), key=lambda entry: entry.start_time)
+        return list({(entry.reference["namespace"], entry.reference["name"]): entry for entry in by_age}.values())
+
+    async def _unseen(self, entries: Iterable[PodEntry], *, layers: bool) -> dict[str, Json]:
+        """The runtime's figures for containers whose cgroup, or with `layers` whose writable layer, was not found."""
+        containers = (one for entry in entries for one in entry.containers)
+        return await self._runtime.containers(
+            [one.id for one in containers if not one.cgroup or (layers and not one.layer)]
+        )
+
+    def _pods(self, entries: list[PodEntry], unseen: dict[str, Json], now: str, node: Json | None) -> list[Json]:
+        """In full if there is a `node` to take the file systems from."""
+        disks = (
+            None if node is None else FileSystems(node.get("fs", {}), node.get("runtime", {}).get("containerFs", {}))
+        )
+        return summarize_pods(self._reader, entries, unseen, now, disks)
+
+    # Routes.
+
+    async def _summary(self, full: bool, finish: Callable[[Json], T]) -> T:
+        entries = await self._roster()
+        work: list[Coroutine[Any, Any, None]] = []
+        if full:
+            meters = (meter for entry in entries for meter in entry.meters())
+            work += self._runtime.refresh_disks(), self._meters.refresh(meters, _SCRAPE_PATIENCE)
+        unseen, _ = await asyncio.gather(self._unseen(entries, layers=full), asyncio.gather(*work))
+
+        def write() -> T:
+            now = _now()
+            node = self._figures.summary(now, full=full)
+            return finish({"node": node, "pods": self._pods(entries, unseen, now, node if full else None)})
+
+        return await self._in_thread(write)
+
+    async def summary(self, only_cpu_and_memory: bool = False) -> Json:
+        return await self._summary(not only_cpu_and_memory, lambda summary: summary)
+
+    async def summary_json(self, only_cpu_and_memory: bool = False) -> bytes:
+        full = not only_cpu_and_memory
+        return await self._pages.call(("summary", full), lambda: self._summary(full, orjson.dumps))
+
+    async def resource_metrics(self) -> bytes:
+        return await self._pages.call("resource", self._resource_metrics)
+
+    async def _resource_metrics(self) -> bytes:
+        entries = await self._scraped_roster()
+        unseen = await self._unseen(entries, layers=False)
+
+        def write() -> bytes:
+            more = resource_lines((one for entry in entries for one in entry.containers), unseen)
+            return self._reader.resource_metrics([self._figures.root, *_cgroups(entries)], more)
+
+        return await self._in_thread(write)
+
+    async def cadvisor_metrics(self) -> bytes:
+        return await self._pages.call("cadvisor", self._cadvisor_metrics)
+
+    async def _cadvisor_metrics(self) -> bytes:
+        entries = await self._roster()
+        node_info = self._node.current().get("status", {}).get("nodeInfo", {})
+
+        def write() -> bytes:
+            more = series.machine(node_info, ["/", *self._figures.folders(), self._config.paths.pod_logs])
+            return self._reader.cadvisor_metrics(self._figures.cgroups + _cgroups(entries, sandboxes=True), more)
+
+        return await self._in_thread(write)
+
+    async def volume_and_log_metrics(self) -> bytes:
+        """The series of /metrics that there is one of for each claim or container."""
+        entries = await self._roster()
+        meters = [one.logs for entry in entries for one in entry.containers]
+        meters += (one.meter for entry in entries for one in entry.volumes.values() if one.volume.claim)
+        await self._meters.refresh(meters, _SCRAPE_PATIENCE)
+        return await self._in_thread(lambda: series.volumes_and_logs(entries))
+
+    # Eviction.
+
+    async def node_figures(self) -> Json:
+        """The summary's `node`, with only its memory, file systems and PIDs, and the system container `pods`."""
+        return await self._in_thread(lambda: self._figures.brief(_now()), urgent=True)
+
+    async def pod_figures(self, uids: Collection[str], about: Literal["memory", "pids", "disks"]) -> dict[str, Json]:
+        """The summary's entries of those pods that run, by UID, with at least the figures asked about."""
+        entries = [entry for entry in await self._roster() if entry.reference["uid"] in uids]
+        if about == "disks":
+            meters = (meter for entry in entries for meter in entry.meters())
+            await self._meters.refresh(meters, _EVICTION_PATIENCE, max_age=_EVICTION_MAX_AGE)
+        # A pod's own cgroup tells its memory, so that a runtime that is short of memory itself is not waited for.
+        unsure = entries if about == "disks" else [entry for entry in entries if not entry.cgroup]
+        unseen = await self._unseen(unsure, layers=about == "disks")
+        pods = await self._in_thread(
+            lambda: self._pods(entries, unseen, _now(), None if about == "memory" else {}), urgent=about != "disks"
+        )
+        return {pod["podRef"]["uid"]: pod for pod in pods}
+
+    async def disk_layout(self) -> Literal["single", "dedicated", "split"]:
+        """Whether the runtime shares the node's file system, has its own, or keeps only images on its own."""
+
+        def devices() -> list[int]:
+            with contextlib.suppress(OSError):
+                return [os.stat(folder).st_dev for folder in self._figures.folders()]
+            return []
+
+        found = await self._in_thread(devices, urgent=True)
+        return "single" if len(set(found)) <= 1 else "dedicated" if found[1] == found[2] else "split"

@@ -1,0 +1,178 @@
+"""For each running pod, the cgroups to read and the things to measure.
+
+An entry is built again only when its pod's view has changed, and takes over the cgroups and meters of the one before,
+with what they remember. Entries are not changed once built, so a thread may read them while the loop goes on.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kubelet_rs._native import Cgroup
+from kubelet_rs.cgroups.errors import CgroupError
+from kubelet_rs.cgroups.manager import Cgroups
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import uid_of
+from kubelet_rs.model.runtime import Instance, PodRuntime
+from kubelet_rs.model.views import MountedVolume
+from kubelet_rs.stats import disks
+from kubelet_rs.stats.disks import Meter
+from kubelet_rs.support.clock import format_time
+from kubelet_rs.support.files import list_folder, read_mounts
+from kubelet_rs.support.metrics import escape_label
+
+FILES_PERIOD = 10.0
+"""Seconds for which the size of a log or a writable layer counts as fresh."""
+_HOSTS_PERIOD = 300.0
+_RUNTIMES_OWN_PARENTS = ("/k8s.io", "/system.slice", "/crio", "/docker")
+_LOCAL_PLUGINS = {f"kubernetes.io/{name}" for name in ("empty-dir", "configmap", "secret", "projected", "downward-api")}
+_UPPER_FOLDER = re.compile(r"(?:^|,)upperdir=(/[^,\\]*)(?:,|$)")
+
+
+class Source(NamedTuple):
+    """A pod's view at one moment."""
+
+    pod: Pod
+    runtime: PodRuntime
+    volumes: Mapping[str, MountedVolume]
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerEntry:
+    id: str
+    name: str
+    created_at: float
+    start_time: str
+    labels: str
+    """`container="...",namespace="...",pod="..."`."""
+    cgroup: Cgroup | None
+    """None where the host has none for it, as in a virtual machine."""
+    layer: Meter | None
+    """None where the writable layer is not a folder that can be found."""
+    logs: Meter
+
+
+@dataclass(frozen=True, slots=True)
+class VolumeEntry:
+    volume: MountedVolume
+    meter: Meter
+    identity: Json
+
+
+@dataclass(frozen=True, slots=True)
+class PodEntry:
+    source: Source
+    reference: Json
+    start_time: str
+    cgroup: Cgroup | None
+    sandbox_id: str
+    sandbox: Cgroup | None
+    containers: tuple[ContainerEntry, ...]
+    volumes: Mapping[str, VolumeEntry]
+    hosts_file: Meter
+
+    def meters(self) -> Iterator[Meter]:
+        for container in self.containers:
+            yield container.logs
+            if container.layer:
+                yield container.layer
+        for volume in self.volumes.values():
+            yield volume.meter
+        yield self.hosts_file
+
+
+def writable_layers() -> dict[str, str]:
+    """The upper folders of the overlays that are mounted at `ID/rootfs`, as containerd's are, by ID."""
+    layers = {}
+    for mount in read_mounts():
+        folder, _, name = mount.point.rpartition("/")
+        if mount.fstype == "overlay" and name == "rootfs" and (upper := _UPPER_FOLDER.search(mount.super_options)):
+            layers[os.path.basename(folder)] = upper[1]
+    return layers
+
+
+class Builder:
+    """Builds one batch of entries, looking at each folder and at the mount table once at most. Blocks."""
+
+    def __init__(
+        self, config: Config, cgroups: Cgroups, sandbox_image: str, find_layers: Callable[[], dict[str, str]]
+    ) -> None:
+        self._config, self._cgroups, self._sandbox_image = config, cgroups, sandbox_image
+        self._find_layers = find_layers
+        self._layers: dict[str, str] | None = None
+        self._folders: dict[str, list[str]] = {}
+
+    def build(self, source: Source, old: PodEntry | None) -> PodEntry:
+        pod, runtime, meta = source.pod, source.runtime, source.pod["metadata"]
+        names = {"namespace": meta["namespace"], "pod": meta["name"]}
+        try:
+            parent = self._cgroups.pod_parent(pod)
+        except CgroupError:
+            parent = ""
+        sandbox_id, started = (runtime.sandbox.id, runtime.sandbox.created_at) if runtime.sandbox else ("", 0.0)
+        sandbox = old.sandbox if old and old.sandbox_id == sandbox_id else None
+        if not sandbox and sandbox_id and (path := self._find_cgroup(parent, sandbox_id)):
+            sandbox = Cgroup("sandbox", path, started, image=self._sandbox_image, id=sandbox_id, **names)
+        cgroup = old.cgroup if old else Cgroup("pod", parent, started, **names) if parent else None
+
+        known = {container.id: container for container in old.containers} if old else {}
+        newest = {instance.name: instance for instance in reversed(runtime.running())}
+        containers = tuple(known.get(one.id) or self._container(pod, parent, one) for one in newest.values())
+        if old:  # the change may have been a resize
+            for kept in filter(None, (cgroup, *(container.cgroup for container in containers))):
+                kept.forget_limits()
+        hosts_file = self._config.paths.hosts_file(uid_of(pod))
+        return PodEntry(
+            source,
+            {"name": meta["name"], "namespace": meta["namespace"], "uid": meta["uid"]},
+            format_time(started),
+            cgroup,
+            sandbox_id,
+            sandbox,
+            containers,
+            dict(self._volumes(source, old.volumes if old else {})),
+            old.hosts_file if old else Meter(disks.tree, hosts_file, _HOSTS_PERIOD),
+        )
+
+    def _container(self, pod: Pod, parent: str, instance: Instance) -> ContainerEntry:
+        names = {"container": instance.name, "namespace": pod["metadata"]["namespace"], "pod": pod["metadata"]["name"]}
+        if self._layers is None:
+            self._layers = self._find_layers()
+        path, layer = self._find_cgroup(parent, instance.id), self._layers.get(instance.id)
+        created = instance.created_at
+        return ContainerEntry(
+            instance.id,
+            instance.name,
+            created,
+            format_time(created),
+            ",".join(f'{key}="{escape_label(value)}"' for key, value in names.items()),
+            Cgroup("container", path, created, image=instance.image, id=instance.id, **names) if path else None,
+            Meter(disks.tree, layer, FILES_PERIOD) if layer else None,
+            Meter(disks.contents, f"{self._config.paths.log_folder(pod)}/{instance.name}", FILES_PERIOD),
+        )
+
+    def _find_cgroup(self, parent: str, wanted: str) -> str | None:
+        """Each runtime and driver decorates the ID in its own way. CRI-O's monitor has a cgroup with the same ID."""
+        for folder in (parent,) if parent else _RUNTIMES_OWN_PARENTS:
+            if folder not in self._folders:
+                self._folders[folder] = list_folder(self._cgroups.host.hierarchy.mounts["memory"] + folder)
+            for name in self._folders[folder]:
+                if name.removesuffix(".scope").endswith(wanted) and "conmon" not in name:
+                    return f"{folder}/{name}"
+        return None
+
+    def _volumes(self, source: Source, known: Mapping[str, VolumeEntry]) -> Iterator[tuple[str, VolumeEntry]]:
+        period = self._config.volume_stats_agg_period
+        for name, volume in source.volumes.items():
+            if name in known and known[name].volume == volume:
+                yield name, known[name]
+            elif volume.measure and period >= 0:
+                measure = disks.tree_on_file_system if volume.measure == "walk" else disks.file_system
+                identity: Json = {"name": name}
+                if volume.claim:
+                    identity["pvcRef"] = {"name": volume.claim, "namespace": source.pod["metadata"]["namespace"]}
+                meter = Meter(measure, volume.path, period, may_hang=volume.plugin not in _LOCAL_PLUGINS)
+                yield name, VolumeEntry(volume, meter, identity)
