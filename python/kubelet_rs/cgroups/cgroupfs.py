@@ -85,6 +85,15 @@ class Cgroupfs:
         lowered = limit == "max" or memory + mmap.PAGESIZE <= int(limit)
         return int(usage) if lowered and memory < int(usage) else None
 
+    def reclaim(self, name: Name, amount: int) -> None:
+        """Make the kernel take back this many bytes, or as many as it can. v1 knows no amount, and takes all it can."""
+        folder = self._memory + self._names.path(name)
+        if not self._hierarchy.v2:
+            write(f"{folder}/memory.force_empty", 0)
+            return
+        with contextlib.suppress(BlockingIOError):  # there was less
+            write(f"{folder}/memory.reclaim", amount)
+
     def move(self, pid: int, path: str) -> None:
         self.make_folders(path)
         for tree in self._hierarchy.trees:

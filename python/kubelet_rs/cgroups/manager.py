@@ -23,7 +23,7 @@ from kubelet_rs.model.resources import Amounts, Qos, pod_amounts, qos_class
 from kubelet_rs.model.views import NodeView, PodIndex
 from kubelet_rs.support import metrics
 from kubelet_rs.support.logging import get_logger
-from kubelet_rs.support.tasks import Waker, in_thread
+from kubelet_rs.support.tasks import Waker, in_own_thread, in_thread
 
 __all__ = ["CgroupError", "Cgroups"]
 
@@ -63,6 +63,7 @@ class Cgroups:
         self._pods: dict[str, tuple[Name, Limits]] = {}
         self._requests: dict[str, tuple[PodSpec, Qos, Amounts]] = {}
         self._applied: dict[str, Limits] = {}
+        self._reclaiming: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         self._check()
@@ -146,6 +147,20 @@ class Cgroups:
             with contextlib.suppress(OSError):  # it has ended, or it is a kernel thread, which has no program
                 if pid != 1 and os.readlink(f"/proc/{pid}/exe") and own_cgroup(pid=pid) == "/":
                     self._tree.move(pid, self._config.system_cgroups)
+
+    async def reclaim(self, amount: int, patience: float) -> None:
+        """Have the kernel drop this much of the pods' page cache, waiting `patience` seconds at most. Never fails."""
+        if not self._config.cgroups_per_qos:
+            return
+        if not self._reclaiming or self._reclaiming.done():
+            self._reclaiming = asyncio.create_task(self._reclaim(amount), name="reclaim")
+        await asyncio.wait([self._reclaiming], timeout=patience)
+
+    async def _reclaim(self, amount: int) -> None:
+        try:
+            await in_own_thread(self._tree.reclaim, self.names.pods, amount)
+        except (OSError, RuntimeError) as error:
+            log.warning("Cannot reclaim the pods' page cache", err=error)
 
     def pod_parent(self, pod: Pod) -> str:
         """The pod's cgroup as a path from the hierarchy's root; empty without cgroupsPerQOS."""

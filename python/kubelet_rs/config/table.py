@@ -188,6 +188,7 @@ class Eviction:
     eviction_max_pod_grace_period: int = row("evictionMaxPodGracePeriod --eviction-max-pod-grace-period", 0, "The most seconds that a pod gets to stop in a soft eviction.")
     eviction_minimum_reclaim: dict[str, str] = row("evictionMinimumReclaim --eviction-minimum-reclaim", {}, "How far past a level eviction goes on, for each signal.")
     eviction_pressure_transition_period: float = row("evictionPressureTransitionPeriod --eviction-pressure-transition-period", 300.0, "How long a pressure condition outlasts its cause.")
+    eviction_reclaim_page_cache: bool = row("--eviction-reclaim-page-cache", False, "Make the kernel drop pods' page cache before evicting for memory. Only kubelet-rs has this.")
     experimental_allocatable_ignore_eviction: bool = row("--experimental-allocatable-ignore-eviction", False, "Do not subtract the hard levels from allocatable.")
     local_storage_capacity_isolation: bool = row("localStorageCapacityIsolation --local-storage-capacity-isolation", True, "Offer ephemeral-storage as a resource, and enforce its limits.")
     volume_stats_agg_period: float = row("volumeStatsAggPeriod --volume-stats-agg-period", 60.0, "How often volumes' disk use is measured. Below 0 is never.")

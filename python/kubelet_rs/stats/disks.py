@@ -12,6 +12,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 from kubelet_rs import _native
 from kubelet_rs.model.api import Json
@@ -20,6 +21,9 @@ from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import Scope, in_own_thread
 
 log = get_logger(__name__)
+
+Layout = Literal["single", "dedicated", "split"]
+"""Whether the runtime shares the node's file system, has its own, or keeps only its images on its own."""
 
 SLOW = 0.05
 """Seconds of a measurement that make it a slow one."""

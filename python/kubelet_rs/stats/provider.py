@@ -23,7 +23,7 @@ from kubelet_rs.model.pods import uid_of
 from kubelet_rs.model.views import NodeView, PodIndex
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.stats import series
-from kubelet_rs.stats.disks import Meters
+from kubelet_rs.stats.disks import Layout, Meters
 from kubelet_rs.stats.from_runtime import RuntimeFigures, resource_lines
 from kubelet_rs.stats.node import NodeFigures
 from kubelet_rs.stats.roster import Builder, PodEntry, Source, writable_layers
@@ -32,6 +32,7 @@ from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.sharing import SharedCalls
 
 T = TypeVar("T")
+Topic = Literal["memory", "pids", "disks"]
 
 CPU_PERIOD = 30.0
 _PERIOD_UNTIL_DISKS_ARE_KNOWN = 5.0
@@ -188,7 +189,7 @@ class Stats:
         """The summary's `node`, with only its memory, file systems and PIDs, and the system container `pods`."""
         return await self._in_thread(lambda: self._figures.brief(_now()), urgent=True)
 
-    async def pod_figures(self, uids: Collection[str], about: Literal["memory", "pids", "disks"]) -> dict[str, Json]:
+    async def pod_figures(self, uids: Collection[str], about: Topic) -> dict[str, Json]:
         """The summary's entries of those pods that run, by UID, with at least the figures asked about."""
         entries = [entry for entry in await self._roster() if entry.reference["uid"] in uids]
         if about == "disks":
@@ -202,9 +203,7 @@ class Stats:
         )
         return {pod["podRef"]["uid"]: pod for pod in pods}
 
-    async def disk_layout(self) -> Literal["single", "dedicated", "split"]:
-        """Whether the runtime shares the node's file system, has its own, or keeps only images on its own."""
-
+    async def disk_layout(self) -> Layout:
         def devices() -> list[int]:
             with contextlib.suppress(OSError):
                 return [os.stat(folder).st_dev for folder in self._figures.folders()]

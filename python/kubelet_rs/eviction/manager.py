@@ -1,0 +1,248 @@
+"""The two loops that evict: one for pressure on the node, one for pods' own storage limits.
+
+The first reads only the node's figures, the more often the less room is left, and keeps the node's conditions. When a
+threshold is due it starts a relief task, which frees what it can and then evicts one pod; the loop goes on checking
+meanwhile, and looks again as soon as the task ends. Memory and PIDs have one such task at a time, and disks another,
+so that a slow clean-up never holds up a memory eviction. A hard threshold cuts short the relief of a soft one.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Collection
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.config.thresholds import Threshold, parse_thresholds
+from kubelet_rs.eviction import ranking, storage
+from kubelet_rs.eviction.signals import (
+    KINDS,
+    LONGEST_PAUSE,
+    MEMORY,
+    PIDS,
+    Level,
+    Pressure,
+    assess,
+    next_pause,
+    read_levels,
+    shortfall,
+)
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import full_name, is_critical, subject, uid_of
+from kubelet_rs.model.resources import qos_class
+from kubelet_rs.model.views import Ending, PodControl, PodIndex, PodView, Refusal
+from kubelet_rs.stats.disks import Layout
+from kubelet_rs.stats.provider import Stats, Topic
+from kubelet_rs.support import metrics
+from kubelet_rs.support.events import Recorder, node_subject
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Scope, Waker
+
+log = get_logger(__name__)
+
+REASON = "Evicted"
+HARD_GRACE = 1
+CLEAN_UP_SECONDS = 30.0
+"""How long past its grace period a pod's end is waited for, before the next pod is considered."""
+ADOPTION_SECONDS = 30.0
+"""How long after the start eviction may wait for running pods to be read, so as to rank them by what they use."""
+FREEING_SECONDS = 120.0
+CACHE_SECONDS = 1.0
+_CACHE_MARGIN = 32 << 20
+_ABOUT: dict[str, Topic] = {MEMORY: "memory", PIDS: "pids"}
+_MEMORY_TAINT = "node.kubernetes.io/memory-pressure"
+
+# A gauge only because the client library would add _total to a counter's name.
+_evictions = metrics.gauge("kubelet_evictions", "Pods evicted since the start, by signal.", "eviction_signal")
+_stats_age = metrics.histogram(
+    "kubelet_eviction_stats_age_seconds", "Age of the node's figures when they led to an eviction.", "eviction_signal"
+)
+
+
+def _tolerates_memory_pressure(toleration: Json) -> bool:
+    return (
+        toleration.get("effect", "") in ("", "NoSchedule")
+        and toleration.get("key", "") in ("", _MEMORY_TAINT)
+        and (toleration.get("operator") == "Exists" or not toleration.get("value"))
+    )
+
+
+def _unread(view: PodView) -> bool:
+    return view.pod["status"].get("phase") == "Running" and not view.runtime.sandboxes
+
+
+def _on_disk(threshold: Threshold) -> bool:
+    return KINDS[threshold.signal].condition == "DiskPressure"
+
+
+class Eviction:
+    def __init__(
+        self,
+        config: Config,
+        stats: Stats,
+        index: PodIndex,
+        control: PodControl,
+        recorder: Recorder,
+        set_pressure: Callable[[Collection[str]], None],
+        free_images: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._config, self._stats, self._index, self._control = config, stats, index, control
+        self._recorder, self._set_pressure, self._free_images = recorder, set_pressure, free_images
+        self._thresholds = []
+        for threshold in parse_thresholds(config):
+            if threshold.signal in KINDS:
+                self._thresholds.append(threshold)
+            else:
+                log.warning("Ignoring a threshold: it follows that of nodefs or imagefs", signal=threshold.signal)
+        self._pressure, self._started = Pressure(), time.monotonic()
+        self._scope, self._waker = Scope("eviction"), Waker()
+        self._reliefs: dict[bool, tuple[Threshold, asyncio.Task[None]]] = {}
+        """By whether it is for a disk."""
+        self._ending: dict[str, int] = {}
+        """The grace period of each pod that has been evicted and is still there."""
+        self._last_notice: dict[str, float] = {}
+
+    def gate(self, pod: Pod) -> Refusal | None:
+        conditions = sorted(self._pressure.conditions)
+        if not conditions or is_critical(pod):
+            return None
+        if conditions == ["MemoryPressure"]:
+            tolerations = pod["spec"].get("tolerations", ())
+            if qos_class(pod) != "BestEffort" or any(map(_tolerates_memory_pressure, tolerations)):
+                return None
+        return Refusal(REASON, f"The node had condition: [{' '.join(conditions)}]. ")
+
+    async def run(self) -> None:
+        log.info("Eviction thresholds in force", hard=self._config.eviction_hard, soft=self._config.eviction_soft)
+        try:
+            async with asyncio.TaskGroup() as loops:
+                loops.create_task(self._watch_node(), name="eviction/node")
+                if self._config.local_storage_capacity_isolation:
+                    loops.create_task(self._watch_storage(), name="eviction/storage")
+        finally:
+            await self._scope.close()
+
+    # Pressure on the node.
+
+    async def _watch_node(self) -> None:
+        transition = self._config.eviction_pressure_transition_period
+        while True:
+            levels, now = read_levels(await self._stats.node_figures()), time.monotonic()
+            before, self._pressure = self._pressure, assess(self._pressure, self._thresholds, levels, now, transition)
+            if before.conditions.keys() != self._pressure.conditions.keys():
+                log.info("The node's pressure has changed", conditions=sorted(self._pressure.conditions))
+                self._set_pressure(sorted(self._pressure.conditions))
+            for threshold in self._pressure.due:
+                self._start_relief(threshold)
+            await self._waker.wait(next_pause(self._pressure, self._thresholds, levels, now, transition))
+
+    def _start_relief(self, threshold: Threshold) -> None:
+        if running := self._reliefs.get(_on_disk(threshold)):
+            other, task = running
+            if not task.done() and (other.grace is None or threshold.grace is not None):
+                return
+            task.cancel()
+        self._reliefs[_on_disk(threshold)] = threshold, self._scope.spawn(self._relieve(threshold), threshold.signal)
+
+    async def _relieve(self, threshold: Threshold) -> None:
+        signal, resource = threshold.signal, KINDS[threshold.signal].resource
+        self._notice(resource)
+        layout = await self._stats.disk_layout() if _on_disk(threshold) else "single"
+        if _on_disk(threshold):
+            await self._free_disk(signal, layout)
+        elif resource == MEMORY and self._config.eviction_reclaim_page_cache:
+            await self._free_cache(threshold)
+
+        views = [view for view in self._index.all() if view.active and not is_critical(view.pod)]
+        if time.monotonic() - self._started < ADOPTION_SECONDS and any(map(_unread, views)):
+            return
+        pods = [view.pod for view in views]
+        uids = set(map(uid_of, pods))
+        stats = await self._stats.pod_figures(uids, _ABOUT.get(resource, "disks")) if pods else {}
+        # Measuring takes time, and a pod must not go for a shortage that has passed.
+        read_at, level = time.monotonic(), read_levels(await self._stats.node_figures()).get(signal)
+        if level and shortfall(threshold, level, reclaiming=True) > 0:
+            victims = (pod for pod in ranking.rank(pods, stats, signal, layout) if self._may_end(pod, threshold))
+            if victim := next(victims, None):
+                _stats_age.labels(signal).observe(time.monotonic() - read_at)
+                await self._evict_for(victim, stats.get(uid_of(victim)), threshold, level)
+                self._waker.wake()
+            elif _on_disk(threshold):
+                await asyncio.sleep(LONGEST_PAUSE)  # before the runtime is searched for garbage again
+
+    def _notice(self, resource: str) -> None:
+        now = time.monotonic()
+        if now - self._last_notice.get(resource, -LONGEST_PAUSE) >= LONGEST_PAUSE:
+            self._last_notice[resource] = now
+            node = node_subject(self._config.node_name)
+            self._recorder.warning(node, "EvictionThresholdMet", f"Attempting to reclaim {resource}")
+
+    async def _free_disk(self, signal: str, layout: Layout) -> None:
+        """Remove the garbage that lies on the signal's disk. A failure must not stand in the way of eviction."""
+        images = layout == "single" or signal.startswith("imagefs")
+        containers = layout == "single" or images == (layout == "dedicated")
+        for wanted, free in ((containers, self._control.collect_garbage), (images, self._free_images)):
+            if wanted:
+                try:
+                    await asyncio.wait_for(free(), FREEING_SECONDS)
+                except Exception as error:
+                    log.exception("Cannot free disk space", error, signal=signal)
+
+    async def _free_cache(self, threshold: Threshold) -> None:
+        node = await self._stats.node_figures()
+        level = read_levels(node).get(threshold.signal)
+        memory = next((one["memory"] for one in node["systemContainers"] if "memory" in one), None)
+        if not level or not memory:
+            return
+        missing = shortfall(threshold, level, reclaiming=True)
+        if 0 < missing <= memory["workingSetBytes"] - memory.get("rssBytes", 0):
+            # The kernel takes the inactive cache first, and that is not part of the working set.
+            inactive = memory["usageBytes"] - memory["workingSetBytes"]
+            await self._stats.cgroups.reclaim(inactive + missing + _CACHE_MARGIN, CACHE_SECONDS)
+
+    def _grace(self, pod: Pod, threshold: Threshold | None) -> int:
+        if threshold is None or threshold.grace is None:
+            return HARD_GRACE
+        own, most = pod["spec"].get("terminationGracePeriodSeconds", 30), self._config.eviction_max_pod_grace_period
+        return max(own if most < 0 else min(own, most), HARD_GRACE)
+
+    def _may_end(self, pod: Pod, threshold: Threshold | None) -> bool:
+        """A pod is evicted a second time only to hurry it."""
+        view, earlier = self._index.get(uid_of(pod)), self._ending.get(uid_of(pod))
+        return bool(view and view.active) and (earlier is None or self._grace(pod, threshold) < earlier)
+
+    async def _evict_for(self, pod: Pod, stats: Json | None, threshold: Threshold, level: Level) -> None:
+        message, grace = ranking.explain(pod, stats, threshold, level), self._grace(pod, threshold)
+        await self._evict(pod, threshold.signal, Ending(REASON, message, grace, disruption=message))
+
+    async def _evict(self, pod: Pod, signal: str, ending: Ending) -> None:
+        uid, grace = uid_of(pod), ending.grace or HARD_GRACE
+        log.info("Evicting a pod", pod=full_name(pod), signal=signal, message=ending.message)
+        if uid not in self._ending:
+            _evictions.labels(signal).inc()
+            self._recorder.warning(subject(pod), REASON, ending.message)
+        self._ending = {other: seconds for other, seconds in self._ending.items() if self._index.get(other)}
+        self._ending[uid] = grace
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace + CLEAN_UP_SECONDS):
+                await self._control.end(uid, ending)
+                return
+        log.warning("An evicted pod is slow to end", pod=full_name(pod))
+
+    # Pods' own limits.
+
+    async def _watch_storage(self) -> None:
+        limited: dict[str, bool] = {}  # none of these limits can change
+        while True:
+            await asyncio.sleep(LONGEST_PAUSE)
+            pods = {uid_of(view.pod): view.pod for view in self._index.all() if view.active}
+            limited = {
+                uid: limited[uid] if uid in limited else not is_critical(pod) and storage.has_limits(pod)
+                for uid, pod in pods.items()
+            }
+            if watched := {uid for uid, has_limits in limited.items() if has_limits}:
+                count_layers = await self._stats.disk_layout() != "dedicated"
+                for uid, stats in (await self._stats.pod_figures(watched, "disks")).items():
+                    breach = storage.find_breach(pods[uid], stats, count_layers=count_layers)
+                    if breach and self._may_end(pods[uid], None):
+                        ending = Ending(REASON, breach.message, HARD_GRACE)
+                        self._scope.spawn(self._evict(pods[uid], breach.signal, ending), breach.signal)

@@ -1,0 +1,66 @@
+"""Which pod goes first, and what its status says about it. Pure. `stats` is a pod's entry in the summary."""
+
+from collections.abc import Iterable, Mapping
+
+from kubelet_rs.config.thresholds import Threshold
+from kubelet_rs.eviction.signals import DISK, INODES, KINDS, MEMORY, PIDS, Level
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import is_critical, uid_of
+from kubelet_rs.model.quantity import format_amount, format_binary
+from kubelet_rs.model.resources import container_amounts, pod_amounts
+from kubelet_rs.stats.disks import Layout
+
+
+def usage(stats: Json, signal: str, layout: Layout) -> int:
+    """What the pod takes of the resource behind a signal. Of disks, only the one that the signal is about counts."""
+    resource = KINDS[signal].resource
+    if resource == MEMORY:
+        return int(stats.get("memory", {}).get("workingSetBytes", 0))
+    if resource == PIDS:
+        return int(stats.get("process_stats", {}).get("process_count", 0))
+    key = "inodesUsed" if resource == INODES else "usedBytes"
+    whole: int = stats.get("ephemeral-storage", {}).get(key, 0)
+    layers: int = sum(container.get("rootfs", {}).get(key, 0) for container in stats["containers"])
+    if signal.startswith("imagefs"):
+        return {"single": whole, "dedicated": layers, "split": 0}[layout]
+    return whole - layers if layout == "dedicated" else whole
+
+
+def rank(pods: Iterable[Pod], stats: Mapping[str, Json], signal: str, layout: Layout) -> list[Pod]:
+    """The pods that may be evicted: those over their request first, then by priority, then by how far over they are.
+
+    Nobody requests PIDs, so there only priority and count matter. A pod without figures comes first among its peers.
+    """
+    resource = KINDS[signal].resource
+
+    def order(pod: Pod) -> tuple[int, int, float]:
+        priority, found = pod["spec"].get("priority", 0), stats.get(uid_of(pod))
+        if found is None:
+            return 0 if resource == PIDS else -1, priority, float("-inf")
+        excess = usage(found, signal, layout) - pod_amounts(pod, "requests").get(resource, 0)
+        return int(resource != PIDS and excess <= 0), priority, -excess
+
+    return sorted((pod for pod in pods if not is_critical(pod)), key=order)
+
+
+def explain(pod: Pod, stats: Json | None, threshold: Threshold, level: Level) -> str:
+    resource = KINDS[threshold.signal].resource
+    limit = threshold.value(level.capacity)
+    shown = str(limit) if threshold.quantity is None else format_amount(resource, limit)
+    message = f"The node was low on resource: {resource}. "
+    message += f"Threshold quantity: {shown}, available: {format_amount(resource, level.available)}. "
+    if resource not in (MEMORY, DISK) or stats is None:
+        return message
+    specs = {one["name"]: one for one in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"])}
+    for container in stats["containers"]:
+        if (spec := specs.get(container["name"])) is None:
+            continue
+        if resource == MEMORY:
+            used = container.get("memory", {}).get("workingSetBytes", 0)
+        else:
+            used = sum(container.get(part, {}).get("usedBytes", 0) for part in ("rootfs", "logs"))
+        if used > container_amounts(spec, "requests").get(resource, 0):
+            request = spec.get("resources", {}).get("requests", {}).get(resource, "0")
+            message += f"Container {spec['name']} was using {format_binary(used)}, request is {request}, "
+            message += f"has larger consumption of {resource}. "
+    return message

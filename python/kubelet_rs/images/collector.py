@@ -1,0 +1,185 @@
+"""Removes unused images: for age, when the image disk fills, and when eviction asks.
+
+One collection runs at a time. The runtime's containers say what is in use, dead ones included; the pods' specs add the
+images of containers that are yet to be made, and are asked again just before each removal.
+"""
+
+import asyncio
+import contextlib
+import math
+import os
+import time
+from dataclasses import dataclass
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.images.reference import parse_reference
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import all_containers
+from kubelet_rs.model.views import PodIndex
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.sandbox_image import sandbox_image
+from kubelet_rs.support import metrics
+from kubelet_rs.support.events import Recorder, node_subject
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import in_thread
+from kubelet_rs.transport.rpc import RpcError
+
+log = get_logger(__name__)
+
+PERIOD = 300.0
+FIRST_PAUSE = 10.0
+"""Leaves start-up to the pods, and gives their sources time to be heard."""
+
+_removed = metrics.counter("kubelet_image_garbage_collected_total", "Images removed, for age or for space.", "reason")
+
+
+@dataclass(slots=True)
+class _Record:
+    """Times are those of the monotonic clock."""
+
+    first_seen: float
+    last_used: float = -math.inf
+
+
+def _full_name(image: str) -> str:
+    """As the runtime lists it: with its registry, and with a digest or else a tag. An ID stays as it is."""
+    if image.startswith("sha256:"):
+        return image
+    with contextlib.suppress(ValueError):
+        repository, pullable = parse_reference(image)
+        _, has_digest, digest = pullable.partition("@")
+        return f"{repository}@{digest}" if has_digest else f"{repository}:{pullable.rpartition(':')[2]}"
+    return image
+
+
+def _names(image: Json) -> set[str]:
+    return {image["id"], *map(_full_name, image["repo_tags"]), *map(_full_name, image["repo_digests"])}
+
+
+def _images_of(pod: Pod) -> set[str]:
+    volumes = (volume["image"].get("reference", "") for volume in pod["spec"].get("volumes", ()) if "image" in volume)
+    return {*(container.get("image", "") for container in all_containers(pod)), *volumes}
+
+
+class ImageCollector:
+    def __init__(self, config: Config, cri: Cri, index: PodIndex, recorder: Recorder) -> None:
+        self._config, self._cri, self._index, self._recorder = config, cri, index, recorder
+        self._node = node_subject(config.node_name)
+        self._max_age = config.image_maximum_gc_age if config.gate("ImageMaximumGCAge") else 0
+        self._records: dict[str, _Record] = {}
+        self._surveyed = False
+        self._sandbox_image = ""
+        self._started = time.monotonic()
+        self._lock = asyncio.Lock()
+
+    async def run(self) -> None:
+        await asyncio.sleep(FIRST_PAUSE)
+        failed_before = False
+        while True:
+            try:
+                problem = await self.collect()
+            except (RpcError, OSError) as error:
+                problem = str(error)
+            if problem:
+                log.warning("Image collection failed", err=problem)
+                if failed_before:
+                    self._recorder.warning(self._node, "ImageGCFailed", problem)
+            failed_before = bool(problem)
+            await asyncio.sleep(PERIOD)
+
+    async def free_all(self) -> None:
+        """Remove every unused image that is old enough."""
+        try:
+            async with self._lock:
+                await self._free(await self._unused(), math.inf)
+        except RpcError as error:
+            log.warning("Image collection failed", err=error)
+
+    async def collect(self) -> str:
+        """One periodic collection. Returns what it fell short of, if anything."""
+        async with self._lock:
+            unused = []
+            for image in await self._unused():
+                record = self._records[image["id"]]
+                idle = time.monotonic() - max(record.last_used, record.first_seen, self._started)
+                if not (0 < self._max_age < idle and await self._remove(image, "age")):
+                    unused.append(image)
+            if self._config.image_gc_high_threshold_percent >= 100:
+                return ""
+            return await self._make_room(unused)
+
+    async def _make_room(self, unused: list[Json]) -> str:
+        disks = [one["fs_id"] for one in (await self._cri.call("ImageFsInfo"))["image_filesystems"] if one["fs_id"]]
+        disk = await in_thread(os.statvfs, disks[0]["mountpoint"]) if disks else None
+        if not disk or not disk.f_blocks:
+            problem = "invalid capacity 0 on image filesystem"
+            self._recorder.warning(self._node, "InvalidDiskCapacity", problem)
+            return problem
+        capacity, available = disk.f_blocks * disk.f_frsize, min(disk.f_bavail, disk.f_blocks) * disk.f_frsize
+        if 100 - available * 100 // capacity < self._config.image_gc_high_threshold_percent:
+            return ""
+        wanted = capacity * (100 - self._config.image_gc_low_threshold_percent) // 100 - available
+        if (freed := await self._free(unused, wanted)) >= wanted:
+            return ""
+        problem = (
+            "Failed to garbage collect required amount of images. "
+            f"Attempted to free {wanted} bytes, but only found {freed} bytes eligible to free."
+        )
+        self._recorder.warning(self._node, "FreeDiskSpaceFailed", problem)
+        return problem
+
+    async def _unused(self) -> list[Json]:
+        """Note what is there and in use now. Returns the rest, those unused for longest first."""
+        images = (await self._cri.call("ListImages"))["images"]
+        used = await self._used_by_runtime() | self._wanted()
+        now = time.monotonic()
+        first_seen = now if self._surveyed else -math.inf  # what was there before the agent is of unknown age
+        self._records = {image["id"]: self._records.get(image["id"]) or _Record(first_seen) for image in images}
+        self._surveyed = True
+        unused = []
+        for image in images:
+            if used & _names(image):
+                self._records[image["id"]].last_used = now
+            elif not image["pinned"]:
+                unused.append(image)
+        return sorted(unused, key=lambda one: (self._records[one["id"]].last_used, self._records[one["id"]].first_seen))
+
+    async def _used_by_runtime(self) -> set[str]:
+        ready = {"filter": {"state": {"state": "SANDBOX_READY"}}}
+        sandboxes = (await self._cri.call("ListPodSandbox", ready))["items"]
+        newest = max(sandboxes, key=lambda sandbox: sandbox["created_at"])["id"] if sandboxes else ""
+        self._sandbox_image = await sandbox_image(self._cri, newest) or self._sandbox_image
+        containers = (await self._cri.call("ListContainers"))["containers"]
+        names = {
+            name
+            for container in containers
+            for name in (container["image_id"], container["image_ref"], (container["image"] or {}).get("image", ""))
+        }
+        return names | set(map(_full_name, names))
+
+    def _wanted(self) -> set[str]:
+        names = {name for view in self._index.all() if view.active for name in _images_of(view.pod)}
+        return set(map(_full_name, names | {self._sandbox_image, self._config.pod_infra_container_image}))
+
+    async def _free(self, unused: list[Json], wanted: float) -> int:
+        freed = 0
+        for image in unused:
+            if freed >= wanted:
+                break
+            old_enough = time.monotonic() - self._records[image["id"]].first_seen >= self._config.image_minimum_gc_age
+            if old_enough and await self._remove(image, "space"):
+                freed += image["size"]
+        return freed
+
+    async def _remove(self, image: Json, reason: str) -> bool:
+        if self._wanted() & _names(image):
+            return False
+        log.info("Removing an image", imageID=image["id"], names=image["repo_tags"], size=image["size"], reason=reason)
+        handler = (image["spec"] or {}).get("runtime_handler", "")
+        try:
+            await self._cri.call("RemoveImage", {"image": {"image": image["id"], "runtime_handler": handler}})
+        except RpcError as error:
+            log.warning("Cannot remove an image", imageID=image["id"], err=error)
+            return False
+        _removed.labels(reason).inc()
+        return True
