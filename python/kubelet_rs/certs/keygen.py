@@ -1,0 +1,80 @@
+"""A program that makes a key, with a signing request or a self-signed certificate for it.
+
+The agent runs it as a child, so that the memory of the cryptography library is given back. It reads an order as JSON on
+standard input, and prints PEM.
+"""
+
+import ipaddress
+import json
+import sys
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+_PEM = serialization.Encoding.PEM
+_LONGEST_COMMON_NAME = 64
+
+
+def _alternative_names(names: list[str]) -> x509.SubjectAlternativeName:
+    def general(name: str) -> x509.GeneralName:
+        try:
+            return x509.IPAddress(ipaddress.ip_address(name))
+        except ValueError:
+            return x509.DNSName(name)
+
+    return x509.SubjectAlternativeName(map(general, names))
+
+
+def _private(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> bytes:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
+
+
+def signing_request(node: str, names: list[str]) -> bytes:
+    key = ec.generate_private_key(ec.SECP256R1())
+    # A node's name may be longer than the standard allows a common name to be, and the cluster expects all of it.
+    user = x509.NameAttribute(NameOID.COMMON_NAME, f"system:node:{node}", _validate=False)
+    subject = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, "system:nodes"), user])
+    builder = x509.CertificateSigningRequestBuilder().subject_name(subject)
+    if names:
+        builder = builder.add_extension(_alternative_names(names), critical=False)
+    return builder.sign(key, hashes.SHA256()).public_bytes(_PEM) + _private(key)
+
+
+def self_signed(node: str) -> bytes:
+    """A certificate for a year, then the throw-away authority that signed it. RSA suits every list of ciphers."""
+    now = datetime.now(UTC)
+    authority_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+
+    def name(suffix: str) -> x509.Name:
+        text = f"{node}{suffix}@{int(now.timestamp())}"[-_LONGEST_COMMON_NAME:]
+        return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
+
+    def draft(subject: x509.Name, public: rsa.RSAPublicKey, *, signs: bool) -> x509.CertificateBuilder:
+        start = now - timedelta(hours=1)
+        usage = x509.KeyUsage(True, False, True, False, False, signs, False, False, False)
+        return (
+            x509.CertificateBuilder(name("-ca"), subject, public, x509.random_serial_number())
+            .not_valid_before(start)
+            .not_valid_after(start + timedelta(days=365))
+            .add_extension(usage, critical=True)
+            .add_extension(x509.BasicConstraints(signs, None), critical=True)
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
+        )
+
+    leaf = (
+        draft(name(""), key.public_key(), signs=False)
+        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(_alternative_names([node]), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), critical=False)
+    )
+    chain = (leaf, draft(name("-ca"), authority_key.public_key(), signs=True))
+    return b"".join(each.sign(authority_key, hashes.SHA256()).public_bytes(_PEM) for each in chain) + _private(key)
+
+
+if __name__ == "__main__":
+    order = json.load(sys.stdin)
+    made = signing_request(order["node"], order["names"]) if "names" in order else self_signed(order["node"])
+    sys.stdout.buffer.write(made)

@@ -1,0 +1,78 @@
+"""The little that the agent needs to read from certificates, so that it does not keep a library of 11 MiB loaded."""
+
+import base64
+import ipaddress
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+_BLOCK = re.compile(rb"-----BEGIN ([A-Z0-9 ]+)-----([^-]*)-----END \1-----")
+_VERSION, _EXTENSIONS, _UTC_TIME, _DNS_NAME, _IP_ADDRESS = 0xA0, 0xA3, 0x17, 0x82, 0x87
+_ALTERNATIVE_NAMES = b"\x55\x1d\x11"
+
+
+class Certificate(NamedTuple):
+    not_before: float
+    not_after: float
+    names: frozenset[str]
+    """Its DNS names and IP addresses."""
+
+
+def blocks(text: bytes, kind: bytes) -> list[bytes]:
+    """The content of each block whose label ends in `kind`. Raises ValueError."""
+    return [base64.b64decode(body) for label, body in _BLOCK.findall(text) if label.endswith(kind)]
+
+
+def tidy(text: bytes, kind: bytes) -> bytes:
+    """Only those blocks, as OpenSSL wants them, whatever an editor has done to the file."""
+    return b"".join(
+        b"-----BEGIN %s-----\n%s-----END %s-----\n" % (label, base64.encodebytes(base64.b64decode(body)), label)
+        for label, body in _BLOCK.findall(text)
+        if label.endswith(kind)
+    )
+
+
+def _elements(der: bytes) -> list[tuple[int, bytes]]:
+    """The tag and content of each element in a row."""
+    found, at = [], 0
+    while at < len(der):
+        tag, size = der[at], der[at + 1]
+        at += 2
+        if size & 0x80:
+            size, at = int.from_bytes(der[at : at + (size & 0x7F)]), at + (size & 0x7F)
+        if at + size > len(der):
+            raise IndexError
+        found.append((tag, der[at : at + size]))
+        at += size
+    return found
+
+
+def _time(tag: int, content: bytes) -> float:
+    text = content.decode()
+    if tag == _UTC_TIME:
+        text = ("19" if text >= "50" else "20") + text
+    return datetime.strptime(text, "%Y%m%d%H%M%SZ").replace(tzinfo=UTC).timestamp()
+
+
+def _names(extensions: bytes) -> frozenset[str]:
+    for _, extension in _elements(_elements(extensions)[0][1]):
+        (_, identifier), *_, (_, value) = _elements(extension)
+        if identifier == _ALTERNATIVE_NAMES:
+            return frozenset(
+                name.decode() if tag == _DNS_NAME else str(ipaddress.ip_address(name))
+                for tag, name in _elements(_elements(value)[0][1])
+                if tag in (_DNS_NAME, _IP_ADDRESS)
+            )
+    return frozenset()
+
+
+def first_certificate(text: bytes) -> Certificate:
+    """Raises ValueError."""
+    try:
+        signed = _elements(_elements(blocks(text, b"CERTIFICATE")[0])[0][1])[0][1]
+        fields = [field for field in _elements(signed) if field[0] != _VERSION]
+        start, end = _elements(fields[3][1])
+        names = next((_names(content) for tag, content in fields if tag == _EXTENSIONS), frozenset())
+        return Certificate(_time(*start), _time(*end), names)
+    except (IndexError, ValueError):
+        raise ValueError("there is no readable PEM certificate in it") from None

@@ -1,0 +1,134 @@
+"""The HTTPS port's certificate and the authorities of its clients.
+
+The listener keeps one context for life. Its only job is to hand each handshake, with or without a server name, to the
+context that was built from the newest files.
+"""
+
+import asyncio
+import contextlib
+import ipaddress
+import os
+import ssl
+from collections.abc import Callable
+
+from kubelet_rs.apiserver.client import ApiClient
+from kubelet_rs.certs import pem, store
+from kubelet_rs.certs.contexts import server_context
+from kubelet_rs.certs.rotation import Rotation
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.kubeconfig import Pem
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json
+from kubelet_rs.support.files import write_atomically
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.programs import ProgramError
+from kubelet_rs.support.tasks import in_thread
+
+log = get_logger(__name__)
+
+
+def certificate_names(addresses: list[Json]) -> frozenset[str]:
+    """The names that a certificate needs for a Node's addresses."""
+    names = set()
+    for address in filter(None, (each.get("address") for each in addresses)):
+        with contextlib.suppress(ValueError):
+            address = str(ipaddress.ip_address(address))
+        names.add(address)
+    return frozenset(names)
+
+
+class ServingCertificate:
+    context: ssl.SSLContext
+    """For the listener, from `start` on."""
+
+    def __init__(self, config: Config, client: ApiClient | None, addresses: Callable[[], list[Json]]) -> None:
+        self._config, self._addresses = config, addresses
+        self._signer = client if config.server_tls_bootstrap else None
+        self._store = store.Store(config.cert_dir, "server")
+        self._certificate = Pem(config.tls_cert_file or f"{config.cert_dir}/kubelet.crt")
+        self._key = Pem(config.tls_private_key_file or f"{config.cert_dir}/kubelet.key")
+        self._client_ca = Pem(config.authentication_x509_client_ca_file)
+        self._pair = b""
+        self._authorities: bytes | None = None
+        self._newest: ssl.SSLContext | None = None
+
+    async def start(self) -> None:
+        """Raises ConfigError."""
+        if self._signer:
+            self._pair = await in_thread(self._store.load)
+        elif not self._config.tls_cert_file and not os.path.exists(self._certificate.file):
+            await self._sign_own()
+        if not self._pair and (self._config.tls_cert_file or not self._signer):
+            self._pair = await in_thread(store.read_pair, self._certificate, self._key)
+        self._authorities = await self._read_authorities()
+        self.context = self._build(b"", self._authorities)
+        self.context.sni_callback = self._hand_over
+        self._use(self._pair, self._authorities)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(store.follow([self._client_ca.file], self._reload_authorities), name="client-ca")
+            if signer := self._signer:
+
+                async def requester() -> ApiClient:
+                    return signer
+
+                def names() -> frozenset[str]:
+                    return certificate_names(self._addresses())
+
+                await Rotation(self._config.node_name, self._store, self._pair, requester, self._install, names).run()
+            elif self._config.gate("ReloadKubeletServerCertificateFile"):
+                await store.follow([self._certificate.file, self._key.file], self._reload_pair)
+            await asyncio.Future()
+
+    def _hand_over(self, connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> int | None:
+        if not self._newest:
+            return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR  # the signing request is still waiting
+        connection.context = self._newest
+        return None
+
+    def _build(self, pair: bytes, authorities: bytes | None) -> ssl.SSLContext:
+        try:
+            return server_context(self._config, pair, authorities)
+        except ValueError as error:
+            raise ConfigError(f"cannot set up TLS: {error}") from None
+
+    def _use(self, pair: bytes, authorities: bytes | None) -> None:
+        context = self._build(pair, authorities)
+        self._pair, self._authorities, self._newest = pair, authorities, context if pair else None
+
+    async def _install(self, pair: bytes) -> None:
+        self._use(pair, self._authorities)
+
+    async def _reload_pair(self) -> None:
+        if (pair := await in_thread(store.read_pair, self._certificate, self._key)) != self._pair:
+            self._use(pair, self._authorities)
+            log.info("Loaded a new serving certificate", file=self._certificate.file)
+
+    async def _read_authorities(self) -> bytes | None:
+        if not self._client_ca:
+            return None
+        authorities = await in_thread(store.read, self._client_ca)
+        try:
+            pem.first_certificate(authorities)
+        except ValueError as error:
+            raise ConfigError(f"{self._client_ca.file}: authentication.x509.clientCAFile: {error}") from None
+        return authorities
+
+    async def _reload_authorities(self) -> None:
+        if (authorities := await self._read_authorities()) != self._authorities:
+            self._use(self._pair, authorities)
+            log.info("Loaded new client authorities", file=self._client_ca.file)
+
+    async def _sign_own(self) -> None:
+        def save(made: bytes) -> None:
+            os.makedirs(self._config.cert_dir, 0o755, exist_ok=True)
+            # The certificate goes last, because it is what says that the pair is there.
+            write_atomically(self._key.file, pem.tidy(made, b"PRIVATE KEY"))
+            write_atomically(self._certificate.file, pem.tidy(made, b"CERTIFICATE"), 0o644)
+
+        try:
+            await in_thread(save, await store.generate({"node": self._config.node_name}))
+        except (OSError, ProgramError) as error:
+            raise ConfigError(f"{self._certificate.file}: cannot make a self-signed certificate: {error}") from None
+        log.info("Made a self-signed serving certificate", file=self._certificate.file)

@@ -1,0 +1,46 @@
+"""The node's heartbeat. It has a task of its own and skips the rate limit, so it queues behind nothing."""
+
+import asyncio
+import time
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError
+from kubelet_rs.model.views import NodeView
+from kubelet_rs.support.backoff import Backoff, jitter
+from kubelet_rs.support.clock import format_micro_time
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+
+async def _renew(client: ApiClient, node: NodeView, seconds: int) -> None:
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+    spec = {"holderIdentity": node.name, "leaseDurationSeconds": seconds, "renewTime": format_micro_time(time.time())}
+    lease = {"metadata": {"name": node.name, "ownerReferences": [owner]}, "spec": spec}
+    timeout = min(seconds, 10)
+    try:
+        await client.patch(f"{LEASES}/{node.name}", lease, kind="merge", timeout=timeout, urgent=True, parse=False)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        await client.post(LEASES, lease, timeout=timeout, urgent=True, parse=False)
+
+
+async def keep_lease(client: ApiClient, node: NodeView, seconds: int) -> None:
+    """Renews it four times in each of its lengths, while the Node exists."""
+    backoff = Backoff(0.2, min(seconds / 4, 5))
+    failing = False
+    while True:
+        try:
+            if node.uid:
+                await _renew(client, node, seconds)
+        except ApiError as error:
+            if not failing:
+                log.error("Cannot renew the node's lease; trying again", err=error)
+            failing = True
+            await backoff.sleep()
+        else:
+            failing = False
+            backoff.reset()
+            await asyncio.sleep(jitter(seconds / 4, 0.04))

@@ -1,0 +1,348 @@
+"""This node: its Node object, and the view of it that the other parts have.
+
+Four tasks share the state here. The watch keeps the newest Node. The reporter registers it and then patches whatever
+differs from what it should say. The surveyor does all that can be slow (DNS, the disk, the runtime), so the reporter
+never waits for it. The lease waits for nobody.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Collection, Mapping
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError
+from kubelet_rs.apiserver.watch import Watch
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json
+from kubelet_rs.model.resources import Amounts, parse_amounts
+from kubelet_rs.node import status as statuses
+from kubelet_rs.node.addresses import find_addresses, given_ips, host_ips, read_network
+from kubelet_rs.node.lease import keep_lease
+from kubelet_rs.node.machine import Machine, read_machine
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.health import RuntimeHealth
+from kubelet_rs.support import metrics
+from kubelet_rs.support.backoff import Backoff, TokenBucket, jitter
+from kubelet_rs.support.clock import format_time
+from kubelet_rs.support.events import Recorder, node_subject
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.sharing import SharedCalls
+from kubelet_rs.support.tasks import Waker, in_own_thread, in_thread
+from kubelet_rs.transport.rpc import RpcError
+
+log = get_logger(__name__)
+
+NODES = "/api/v1/nodes"
+SURVEY_PERIOD = 30.0
+_TIMEOUT = 10.0
+
+_name = metrics.gauge("kubelet_node_name", "The node's name. Always 1.", "node")
+
+
+def _version(node: Json) -> int:
+    text = node["metadata"].get("resourceVersion", "")
+    return int(text) if text.isdecimal() else 0
+
+
+class Node:
+    """A NodeView, from `start` on."""
+
+    _machine: Machine
+
+    def __init__(
+        self, config: Config, client: ApiClient | None, recorder: Recorder, cri: Cri, health: RuntimeHealth
+    ) -> None:
+        self.name = config.node_name
+        self.uid: str | None = None
+        self.synced = asyncio.Event()
+        """Set once the Node has been seen in the API; at the start on a standalone node."""
+        self._config, self._client, self._recorder, self._cri, self._health = config, client, recorder, cri, health
+        self._path, self._subject = f"{NODES}/{self.name}", node_subject(self.name)
+        self._node = statuses.new_node(config)
+        self._addresses: list[Json] = []
+        self._address_error = ""
+        self._images: list[Json] | None = None
+        self._pressures: frozenset[str] = frozenset()
+        self._extended: tuple[Amounts, Amounts] = ({}, {})
+        self._zeroed: set[str] = set()
+        self._allocatable: Amounts | None = None
+        self._pod_cidr = ""
+        self._listeners: list[Callable[[], None]] = []
+        self._checks: list[Callable[[], str]] = []
+        self._writers: list[Callable[[Json], None]] = []
+        self._reporter, self._surveyor = Waker(), Waker()
+        self._reads: SharedCalls[Json] = SharedCalls("node")
+        _name.labels(self.name).set(1)
+
+    @property
+    def ips(self) -> list[str]:
+        return host_ips(self.addresses()) or host_ips(self._addresses)
+
+    def addresses(self) -> list[Json]:
+        """An external cloud provider's, once it has set some. Until then, only what --node-ip says."""
+        if not (self._config.cloud_provider and self._client):
+            return self._addresses
+        theirs: list[Json] = self._node.get("status", {}).get("addresses", []) if self.uid else []
+        return theirs or (self._addresses if self._config.node_ip else [])
+
+    def current(self) -> Json:
+        return self._node
+
+    async def fresh(self) -> Json:
+        if client := self._client:
+            with contextlib.suppress(ApiError):
+                self._see(await self._reads.call(None, lambda: client.get(self._path, timeout=5, urgent=True)))
+        return self._node
+
+    def capacity(self) -> Amounts:
+        return self._machine.capacity
+
+    def allocatable(self) -> Amounts:
+        if self._allocatable is None:
+            self._allocatable = self._resources()[1]
+        return self._allocatable
+
+    def on_change(self, listener: Callable[[], None]) -> None:
+        """Called when the Node, or the machine's addresses or resources, have changed."""
+        self._listeners.append(listener)
+
+    def update_soon(self) -> None:
+        self._reporter.wake()
+
+    def add_readiness_check(self, check: Callable[[], str]) -> None:
+        """It returns why the node is not ready, or nothing."""
+        self._checks.append(check)
+
+    def add_status_writer(self, write: Callable[[Json], None]) -> None:
+        """It sets keys of the status about to be sent. The values already there must not be changed in place."""
+        self._writers.append(write)
+
+    def set_pressure(self, conditions: Collection[str]) -> None:
+        if self._pressures != frozenset(conditions):
+            self._pressures = frozenset(conditions)
+            self.update_soon()
+
+    def set_extended_resources(
+        self, capacity: Mapping[str, int], allocatable: Mapping[str, int], removed: Collection[str]
+    ) -> None:
+        """All that device plugins offer. A removed resource stays on the Node, at zero."""
+        self._extended = dict(capacity), dict(allocatable)
+        self._zeroed.update(removed)
+        self._allocatable = None
+        self.update_soon()
+
+    async def start(self) -> None:
+        """Raises ConfigError if the reservations leave nothing."""
+        self._machine = await in_thread(read_machine, self._config)
+        reserved = (parse_amounts(self._config.kube_reserved), parse_amounts(self._config.system_reserved))
+        for name, amount in self._machine.capacity.items():
+            if sum(each.get(name, 0) for each in reserved) > amount:
+                raise ConfigError(f"kubeReserved and systemReserved: together they keep more {name} than the node has")
+        with contextlib.suppress(TimeoutError):  # a dead name server must not hold up static pods
+            async with asyncio.timeout(_TIMEOUT):
+                await self._find_addresses()
+        self._node = self._unregistered()
+        if not self._client:
+            self.synced.set()
+
+    async def run(self) -> None:
+        self._recorder.normal(self._subject, "Starting", "Starting kubelet.")
+        self._health.on_change(self.update_soon)
+        self._health.on_change(self._runtime_changed)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._survey(), name="node/survey")
+            if client := self._client:
+                tasks.create_task(self._report(client), name="node/status")
+                watch = Watch(client, NODES, f"metadata.name={self.name}", self._on_list, self._on_event)
+                tasks.create_task(watch.run(), name="node/watch")
+                await self.synced.wait()
+                await keep_lease(client, self, self._config.node_lease_duration_seconds)
+
+    # The Node in the API
+
+    def _on_list(self, nodes: list[Json]) -> None:
+        if nodes:
+            self._accept(nodes[0])
+        elif self.uid:
+            self._reporter.wake()  # the list may be older than our registration; a write will tell
+
+    def _on_event(self, kind: str, node: Json) -> None:
+        if kind != "DELETED":
+            self._see(node)
+        elif node["metadata"].get("uid") == self.uid:
+            self._deleted()
+
+    def _deleted(self) -> None:
+        # To delete a Node is how a cluster sends a machine away, so it does not come back unasked.
+        log.error("The Node has been deleted; restart the agent to register it again", node=self.name)
+        self.uid = None
+
+    def _see(self, node: Json) -> None:
+        """Replies and watch events overtake each other, so the older of two is dropped."""
+        if not 0 < _version(node) <= _version(self._node):
+            self._accept(node)
+
+    def _accept(self, node: Json) -> None:
+        before, self._node, self.uid = self._node, node, node["metadata"]["uid"]
+        if not self.synced.is_set():
+            self._meet(node)
+        spec = node.get("spec", {})
+        if (cordoned := bool(spec.get("unschedulable"))) != bool(before.get("spec", {}).get("unschedulable")):
+            self._tell("NodeNotSchedulable" if cordoned else "NodeSchedulable")
+        if self._wanted_cidr() != self._pod_cidr:
+            self._surveyor.wake()
+        self.synced.set()
+        self._changed()
+
+    def _meet(self, node: Json) -> None:
+        status, boot = node.get("status", {}), self._machine.info["bootID"]
+        if status.get("nodeInfo", {}).get("bootID") not in (None, "", boot):
+            self._recorder.warning(self._subject, "Rebooted", f"Node {self.name} has been rebooted, boot id: {boot}")
+            if not os.path.exists(f"{self._config.paths.root}/device-plugins/kubelet_internal_checkpoint"):
+                # It may be another machine under an old name, without the old one's devices.
+                self._zeroed.update(name for name in status.get("capacity", ()) if "/" in name)
+
+    def _changed(self) -> None:
+        self._allocatable = None
+        self._reporter.wake()
+        for listener in self._listeners:
+            listener()
+
+    def _tell(self, reason: str) -> None:
+        self._recorder.normal(self._subject, reason, f"Node {self.name} status is now: {reason}")
+
+    # What it should say
+
+    def _resources(self) -> tuple[Amounts, Amounts]:
+        known = self._node.get("status", {}).get("capacity", {})
+        others = parse_amounts({name: amount for name, amount in known.items() if "/" in name})
+        others |= dict.fromkeys(self._zeroed, 0)
+        capacity, allocatable = self._extended
+        return others | self._machine.capacity | capacity, others | self._machine.allocatable | capacity | allocatable
+
+    def _conditions(self) -> list[statuses.Condition]:
+        errors = [*self._health.errors(), *(check() for check in self._checks)]
+        return statuses.own_conditions(self._pressures, [error for error in errors if error])
+
+    def _status(self) -> Json:
+        status, health = dict(self._node.get("status", {})), self._health
+        status["capacity"], status["allocatable"] = map(statuses.quantities, self._resources())
+        status["addresses"] = self.addresses() or status.get("addresses", [])
+        status["daemonEndpoints"] = {"kubeletEndpoint": {"Port": self._config.port}}
+        runtime = status.get("nodeInfo", {}).get("containerRuntimeVersion", "")
+        if health.name:
+            runtime = f"{health.name}://{health.version}"
+            status["runtimeHandlers"] = statuses.handler_list(health.handlers)
+        status["nodeInfo"] = self._machine.info | {"containerRuntimeVersion": runtime}
+        if health.features and self._config.gate("SupplementalGroupsPolicy"):
+            status["features"] = {"supplementalGroupsPolicy": health.features["supplemental_groups_policy"]}
+        if self._images is not None:
+            status["images"] = self._images
+        for write in self._writers:
+            write(status)
+        return status
+
+    def _unregistered(self) -> Json:
+        conditions = statuses.stamped({}, self._conditions(), format_time(time.time()))
+        return statuses.new_node(self._config) | {"status": self._status() | {"conditions": conditions}}
+
+    async def _report(self, client: ApiClient) -> None:
+        config, backoff, complaint = self._config, Backoff(0.2, 5), ""
+        pace = TokenBucket(1, 10)  # against a quarrel with another writer
+        heartbeat_at = 0.0
+        while True:
+            try:
+                if not self.synced.is_set() and config.register_node:
+                    await self._register(client)
+                if self.uid and await self._update(client, force=time.monotonic() >= heartbeat_at):
+                    heartbeat_at = time.monotonic() + config.node_status_report_frequency
+                    await pace.take()
+            except ApiError as error:
+                if error.status == 404 and self.uid:
+                    self._deleted()
+                elif complaint != (complaint := error.message):
+                    log.error("Cannot write the Node; trying again", node=self.name, err=error)
+                await backoff.sleep()
+            else:
+                complaint = ""
+                backoff.reset()
+                await self._reporter.wait(jitter(config.node_status_update_frequency, 0.04))
+
+    async def _register(self, client: ApiClient) -> None:
+        node = self._unregistered()
+        try:
+            self._see(await client.post(NODES, node, timeout=_TIMEOUT, urgent=True))
+        except ApiError as error:
+            if error.status not in (403, 409):
+                raise
+            try:  # where nodes may not register themselves, one may have been made for us
+                self._see(await client.get(self._path, timeout=_TIMEOUT, urgent=True))
+            except ApiError:
+                raise error from None
+        else:
+            log.info("Registered the node", node=self.name)
+            for condition in self._conditions():
+                if condition.reason != "KubeletNotReady":
+                    self._tell(condition.event)
+
+    async def _update(self, client: ApiClient, *, force: bool) -> bool:
+        """Whether anything was written."""
+        old, conditions, zeroed = self._node.get("status", {}), self._conditions(), set(self._zeroed)
+        patch = statuses.node_patch(self._config, self._node, self._status())
+        if not (patch or force or statuses.changed_conditions(old, conditions)):
+            return False
+        patch.setdefault("status", {})["conditions"] = statuses.stamped(old, conditions, format_time(time.time()))
+        self._see(await client.patch(f"{self._path}/status", patch, timeout=_TIMEOUT, urgent=True))
+        self._zeroed -= zeroed
+        for condition in statuses.transitions(old, conditions):
+            log.info("The node's condition changed", **condition._asdict())
+            self._tell(condition.event)
+        return True
+
+    # The machine and the runtime
+
+    def _wanted_cidr(self) -> str:
+        return ",".join(self._node.get("spec", {}).get("podCIDRs", ())) or self._config.pod_cidr
+
+    def _runtime_changed(self) -> None:
+        self._pod_cidr = ""  # a runtime that was restarted may have forgotten it
+        self._surveyor.wake()
+
+    async def _find_addresses(self) -> None:
+        config = self._config
+        try:
+            found = await in_own_thread(lambda: find_addresses(self.name, config.node_ip, read_network()))
+            self._address_error = ""
+        except (OSError, ValueError) as error:
+            if self._address_error != str(error):
+                log.error("Cannot find the node's address", err=error)
+            found, self._address_error = self._addresses, str(error)
+        if not found and config.cloud_provider and (given := given_ips(config.node_ip)):
+            # The provider may know it as an address that is translated to one of ours.
+            found = [{"type": "InternalIP", "address": str(each)} for each in given]
+        self._addresses = found
+
+    async def _survey(self) -> None:
+        while True:
+            before, failed = (self._machine, self._addresses, self._images), False
+            try:
+                if (cidr := self._wanted_cidr()) and cidr != self._pod_cidr:
+                    request = {"runtime_config": {"network_config": {"pod_cidr": cidr}}}
+                    await self._cri.call("UpdateRuntimeConfig", request, timeout=_TIMEOUT)
+                    self._health.check_soon()
+                self._pod_cidr = cidr
+                if self._client:
+                    images = (await self._cri.call("ListImages", timeout=SURVEY_PERIOD))["images"]
+                    self._images = statuses.image_list(images, self._config.node_status_max_images)
+                self._machine = await in_thread(read_machine, self._config)
+            except (RpcError, OSError) as error:
+                log.v(0 if self._health.answering else 2, "Cannot survey the node; trying again", err=error)
+                failed = True
+            await self._find_addresses()
+            if before != (self._machine, self._addresses, self._images):
+                if not self.synced.is_set() or not self._client:
+                    self._node = self._unregistered()
+                self._changed()
+            await self._surveyor.wait(5 if failed or not self._addresses else jitter(SURVEY_PERIOD, 0.04))
