@@ -17,6 +17,7 @@ _SLICE = 0.2
 async def patience(seconds: float) -> AsyncIterator[None]:
     """A time-out that is counted in slices, so that a stall of the event loop, however long, uses up only one."""
     loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
     def count(left: float) -> None:
         nonlocal timer

@@ -41,7 +41,7 @@ class Schedule:
         self._failures: int = probe.get("failureThreshold") or 3
         self.passing, self._run, self._first = passing, 0, True
         self._hurried = kind != LIVENESS and not passing
-        self._extras = _EXTRA_PAUSES if self._hurried else ()
+        self._extras: tuple[float, ...] = _EXTRA_PAUSES if self._hurried else ()
         delay = probe.get("initialDelaySeconds", 0)
         self._grace_end = 0.0 if delay else now - age + _NEWBORN
         self.due: float = now + max(delay - age, 0)

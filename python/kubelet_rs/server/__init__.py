@@ -1,0 +1,1 @@
+"""The kubelet API: listeners, access control and routes."""

@@ -1,0 +1,121 @@
+"""What a route's handler is given, and the ways in which it answers."""
+
+import asyncio
+import re
+import zlib
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+import orjson
+
+from kubelet_rs.server.framework import BaseRequest, StreamResponse
+from kubelet_rs.server.listener import Connection
+from kubelet_rs.support.tasks import in_thread
+
+TEXT, JSON, HTML = "text/plain; charset=utf-8", "application/json", "text/html; charset=utf-8"
+STALL_SECONDS = 60.0
+_PIECE = 256 << 10
+_GZIP = re.compile(r"(?:^|,)\s*gzip\s*(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))(?:[,;]|$)", re.IGNORECASE)
+
+
+class HttpError(Exception):
+    """Raised before a reply has begun, it becomes the reply."""
+
+    def __init__(self, status: int, text: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(text)
+        self.status, self.text, self.headers = status, text, headers or {}
+
+
+def parse_bool(name: str, text: str) -> bool:
+    if text.lower() not in ("", "0", "f", "false", "1", "t", "true"):
+        raise HttpError(400, f"{name} must be true or false")
+    return text.lower() in ("1", "t", "true")
+
+
+def parse_int(name: str, text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,18}", text):
+        raise HttpError(400, f"{name} must be a whole number")
+    return int(text)
+
+
+class Call:
+    __slots__ = ("connection", "parts", "request", "response")
+
+    def __init__(self, request: BaseRequest, connection: Connection) -> None:
+        self.request, self.connection = request, connection
+        self.parts: Mapping[str, str] = {}
+        """The named parts of the route's path."""
+        self.response = StreamResponse()
+
+    @property
+    def query(self) -> Mapping[str, str]:
+        return self.request.query
+
+    async def body(self) -> bytes:
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                return await self.request.read()
+        except TimeoutError:
+            raise HttpError(408, "the request's body did not arrive") from None
+
+    async def begin(
+        self, kind: str, *, status: int = 200, length: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        response = self.response
+        response.set_status(status)
+        response.headers.update({"Content-Type": kind, "X-Content-Type-Options": "nosniff", "Server": "kubelet-rs"})
+        response.headers.update(headers or {})
+        response.content_length = length
+        if self.connection.worn_out:
+            response.force_close()
+        await response.prepare(self.request)
+
+    async def write(self, data: bytes, patience: float | None = STALL_SECONDS) -> None:
+        """Goes out in pieces, so that the transport never holds a copy of a large page. Raises ConnectionError."""
+        view = memoryview(b"" if self.request.method == "HEAD" else data)
+        try:
+            for at in range(0, len(view), _PIECE):
+                async with asyncio.timeout(patience):
+                    await self.response.write(view[at : at + _PIECE])
+        except TimeoutError:
+            raise ConnectionAbortedError("the client has stopped reading") from None
+
+    async def send(
+        self, data: bytes, kind: str = TEXT, *, status: int = 200, headers: Mapping[str, str] | None = None
+    ) -> None:
+        await self.begin(kind, status=status, length=len(data), headers=headers)
+        await self.write(data)
+
+    async def send_page(self, data: bytes, kind: str) -> None:
+        """Compressed if the client asks for that."""
+        headers = {"Vary": "Accept-Encoding"}
+        if _GZIP.search(self.request.headers.get("Accept-Encoding", "")[:256]):
+            data = await in_thread(zlib.compress, data, 1, 16 + zlib.MAX_WBITS)
+            headers["Content-Encoding"] = "gzip"
+        await self.send(data, kind, headers=headers)
+
+    async def send_json(self, value: object) -> None:
+        await self.send_page(orjson.dumps(value), JSON)
+
+
+Handler = Callable[[Call], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """In `path`, `{name}` is one segment and `{name*}` all the rest. A slash at the end makes no difference."""
+
+    path: str
+    handler: Handler
+    methods: tuple[str, ...] = ("GET",)
+    subresources: tuple[str, ...] = ("proxy",)
+    """The caller needs a right to one of these subresources of the node."""
+    verb: str = ""
+    """The right that it needs, if that is not to follow from the method."""
+    long_running: bool = False
+    pattern: re.Pattern[str] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        pattern = re.sub(r"/\{(\w+)\*\}", r"(?:/(?P<\1>.*))?", self.path.rstrip("/").replace(".", r"\."))
+        pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", pattern)
+        object.__setattr__(self, "pattern", re.compile(f"{pattern}/?", re.DOTALL))

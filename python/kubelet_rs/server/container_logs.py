@@ -1,0 +1,108 @@
+"""/containerLogs: what `kubectl logs` reads."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+
+from kubelet_rs.logs.reader import read_log
+from kubelet_rs.logs.records import LogOptions
+from kubelet_rs.model.api import Json
+from kubelet_rs.model.pods import container_statuses, find_container, uid_of
+from kubelet_rs.model.views import PodIndex, PodView
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.server.calls import Call, HttpError, Route, parse_bool, parse_int
+from kubelet_rs.support.clock import parse_time
+from kubelet_rs.transport.rpc import RpcError
+
+_WAITING = {"ErrImagePull": "image can't be pulled", "ImagePullBackOff": "trying and failing to pull image"}
+
+
+def parse_options(query: Mapping[str, str], now: float) -> LogOptions:
+    """Raises HttpError."""
+
+    def number(name: str, least: int) -> int | None:
+        if not (text := query.get(name)) or (name, text) == ("tail", "all"):
+            return None
+        if (value := parse_int(name, text)) < least:
+            raise HttpError(422, f"{name} must be at least {least}")
+        return value
+
+    seconds, since = number("sinceSeconds", 1), None
+    if text := query.get("sinceTime"):
+        if seconds:
+            raise HttpError(422, "at most one of sinceTime and sinceSeconds may be given")
+        try:
+            since = parse_time(text)
+        except (ValueError, OverflowError):
+            raise HttpError(400, "sinceTime must be an RFC 3339 time") from None
+    if query.get("stream", "") not in ("", "All"):
+        raise HttpError(422, "stream needs the gate PodLogsQuerySplitStreams, which is not implemented")
+    return LogOptions(
+        follow=parse_bool("follow", query.get("follow", "")),
+        timestamps=parse_bool("timestamps", query.get("timestamps", "")),
+        tail=number("tail" if query.get("tail") else "tailLines", 0),
+        since=now - seconds if seconds else since,
+        limit=number("limitBytes", 1),
+    )
+
+
+def choose_instance(status: Json | None, previous: bool, which: str) -> str:
+    """The ID of the run whose log is meant, from a container's status. `which` names it in errors."""
+    if not status:
+        raise HttpError(400, f"{which} is not available")
+    state = status.get("state") or {}
+    last = ((status.get("lastState") or {}).get("terminated") or {}).get("containerID")
+    if previous:
+        found, why = last, f"previous terminated {which} not found"
+    elif "running" in state:
+        found, why = status.get("containerID"), f"{which} is not available"
+    elif "terminated" in state:
+        found, why = state["terminated"].get("containerID") or last, f"{which} is terminated"
+    else:
+        reason = (state.get("waiting") or {}).get("reason") or "no logs yet"
+        found, why = last, f"{which} is waiting to start: {_WAITING.get(reason, reason)}"
+    if not found:
+        raise HttpError(400, why)
+    return str(found).rpartition("://")[2]
+
+
+class ContainerLogs:
+    def __init__(self, index: PodIndex, cri: Cri) -> None:
+        self._index, self._cri = index, cri
+
+    def routes(self) -> list[Route]:
+        return [Route("/containerLogs/{namespace}/{pod}/{container}", self._serve, long_running=True)]
+
+    async def _path(self, view: PodView, instance_id: str) -> str:
+        if path := next((each.log_path for each in view.runtime.instances if each.id == instance_id), ""):
+            return path
+        try:
+            status = (await self._cri.call("ContainerStatus", {"container_id": instance_id}))["status"]
+        except RpcError as error:
+            code = 400 if error.code == "NOT_FOUND" else 500
+            raise HttpError(code, f"unable to retrieve container logs for {instance_id}: {error}") from None
+        return str(status["log_path"]) if status else ""
+
+    async def _serve(self, call: Call) -> None:
+        options = parse_options(call.query, time.time())
+        previous = parse_bool("previous", call.query.get("previous", ""))
+        pod, name = call.parts["pod"], call.parts["container"]
+        if not (view := self._index.named(call.parts["namespace"], pod)):
+            raise HttpError(404, f'pod "{pod}" does not exist\n')
+        if not find_container(view.pod, name):
+            raise HttpError(404, f'container "{name}" not found in pod "{pod}"\n')
+        status, uid = container_statuses(view.status).get(name), uid_of(view.pod)
+        instance_id = choose_instance(status, previous, f'container "{name}" in pod "{pod}"')
+
+        def running() -> bool:
+            now = self._index.get(uid)
+            return now is not None and any(each.id == instance_id for each in now.runtime.running())
+
+        async with contextlib.aclosing(read_log(await self._path(view, instance_id), options, running)) as texts:
+            try:
+                await anext(texts)
+            except OSError as error:
+                raise HttpError(400 if isinstance(error, FileNotFoundError) else 500, str(error)) from None
+            await call.begin("text/plain")
+            async for text in texts:
+                await call.write(text, patience=None)  # a person may be reading it in a pager

@@ -1,0 +1,92 @@
+"""/logs/: the files under /var/log, and none outside it.
+
+Links are followed as long as they end inside the folder, as those in /var/log/containers do. What they lead to is then
+opened by a call that follows no link, so one that is swapped in meanwhile leads nowhere.
+"""
+
+import errno
+import html
+import io
+import os
+import re
+import stat
+from urllib.parse import quote
+
+from kubelet_rs import _native
+from kubelet_rs.server.calls import HTML, TEXT, Call, HttpError, Route
+from kubelet_rs.support.tasks import finish, in_thread
+
+_BLOCK = 256 << 10
+_RANGE = re.compile(r"bytes=(?:([0-9]{1,18})-([0-9]{0,18})|-([0-9]{1,18}))")
+
+
+def _open(root: str, path: str) -> io.FileIO | bytes:
+    """A regular file, or a folder's listing. Raises OSError."""
+    root = os.path.realpath(root)
+    target = os.path.realpath(f"{root}/{path}")
+    if os.path.commonpath([root, target]) != root:
+        raise FileNotFoundError
+    folder = os.open(root, os.O_PATH | os.O_DIRECTORY)
+    try:
+        handle = _native.open_beneath(folder, target[len(root) + 1 :], os.O_PATH)
+    finally:
+        os.close(folder)
+    try:
+        mode, again = os.fstat(handle).st_mode, f"/proc/self/fd/{handle}"
+        if stat.S_ISDIR(mode):
+            return _listing(again)
+        if not stat.S_ISREG(mode):  # opening a pipe or a device could hang, or worse
+            raise PermissionError(errno.EACCES, "not a regular file")
+        return io.FileIO(again)
+    finally:
+        os.close(handle)
+
+
+def _listing(folder: str) -> bytes:
+    with os.scandir(folder) as entries:
+        names = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in entries)
+    links = "".join(f'<a href="{quote(os.fsencode(name))}">{html.escape(name)}</a>\n' for name in names)
+    return f"<!doctype html>\n<pre>\n{links}</pre>\n".encode(errors="replace")
+
+
+def _span(header: str, size: int) -> range | None:
+    """The bytes that a Range header asks for. One with several ranges gets the whole file."""
+    if not (match := _RANGE.fullmatch(header)):
+        return None
+    first, last, ending = match.groups()
+    span = range(size)[max(size - int(ending), 0) :] if ending else range(size)[int(first) : int(last or size) + 1]
+    if not span:
+        raise HttpError(416, "invalid range\n", {"Content-Range": f"bytes */{size}"})
+    return span
+
+
+async def _send_file(call: Call, file: io.FileIO) -> None:
+    size, headers = os.fstat(file.fileno()).st_size, {"Accept-Ranges": "bytes"}
+    if part := _span(call.request.headers.get("Range", ""), size):
+        headers["Content-Range"] = f"bytes {part[0]}-{part[-1]}/{size}"
+    at, end = (part.start, part.stop) if part else (0, size)
+    await call.begin(TEXT, status=206 if part else 200, length=end - at, headers=headers)
+    while at < end and call.request.method != "HEAD":
+        if not (data := await finish(in_thread(os.pread, file.fileno(), min(end - at, _BLOCK), at))):
+            raise ConnectionAbortedError("the file has been cut short")
+        await call.write(data)
+        at += len(data)
+
+
+def node_log_route(root: str) -> Route:
+    async def serve(call: Call) -> None:
+        try:
+            found = await in_thread(_open, root, call.parts["path"])
+        except PermissionError:
+            raise HttpError(403, "403 Forbidden\n") from None
+        except (OSError, ValueError):
+            raise HttpError(404, "404 page not found\n") from None
+        if not isinstance(found, bytes):
+            with found:
+                await _send_file(call, found)
+        elif call.request.path.endswith("/"):
+            await call.send(found, HTML)
+        else:  # a listing's links are relative
+            await call.send(b"", status=301, headers={"Location": quote(call.request.path.rpartition("/")[2]) + "/"})
+
+    return Route("/logs/{path*}", serve, ("GET", "HEAD"), ("log",), long_running=True)

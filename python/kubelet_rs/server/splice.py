@@ -1,0 +1,140 @@
+"""Joins a client's connection to the runtime's streaming server. What flows through, SPDY or WebSocket, is not parsed.
+
+Bytes move in protocol callbacks. When one side's write buffer fills, the other side is not read, so a stream holds a
+few buffers however slow its reader is.
+"""
+
+import asyncio
+import fcntl
+import sys
+import termios
+import time
+from typing import cast
+from urllib.parse import urlsplit
+
+from kubelet_rs.probes.client import trusting_context
+from kubelet_rs.probes.http import Reply, ReplyError, parse_reply
+from kubelet_rs.server.calls import Call, HttpError
+
+_UPGRADE_SECONDS = 30.0
+_PASSED_ON = ("connection", "upgrade", "origin", "user-agent", "x-stream-protocol-version")
+
+
+class _End(asyncio.Protocol):
+    """Writes what it receives to its peer."""
+
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.peer: _End | None = None
+        self.heard_at = time.monotonic()
+        self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    def _open_peer(self) -> asyncio.Transport | None:
+        return self.peer.transport if self.peer and not self.peer.transport.is_closing() else None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self.heard_at = time.monotonic()
+        if peer := self._open_peer():
+            peer.write(data)
+
+    def pause_writing(self) -> None:
+        if peer := self._open_peer():
+            peer.pause_reading()
+
+    def resume_writing(self) -> None:
+        if peer := self._open_peer():
+            peer.resume_reading()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.resume_writing()
+        if not self.lost.done():
+            self.lost.set_result(None)
+
+
+class _RuntimeEnd(_End):
+    """Keeps what it receives until it has a peer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.received = b""
+        self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+
+    def data_received(self, data: bytes) -> None:
+        if self.peer:
+            super().data_received(data)
+        else:
+            self.received += data
+            self._parse(ended=False)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        self._parse(ended=True)
+
+    def _parse(self, ended: bool) -> None:
+        if not self.reply.done():
+            try:
+                if reply := parse_reply(self.received, ended):
+                    self.reply.set_result(reply)
+            except ReplyError as error:
+                self.reply.set_exception(error)
+
+
+def _upgrade_request(call: Call, host: str, target: str) -> bytes:
+    """Only what the handshake needs is passed on; the caller's token is not."""
+    lines = [f"{call.request.method} {target} HTTP/1.1", f"Host: {host}", "Content-Length: 0"]
+    for name, value in call.request.headers.items():
+        if name.lower() in _PASSED_ON or name.lower().startswith("sec-websocket-"):
+            lines.append(f"{name}: {value}")
+    return "\r\n".join([*lines, "", ""]).encode(errors="surrogateescape")
+
+
+def _undelivered(transport: asyncio.Transport) -> int:
+    queued = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+    return transport.get_write_buffer_size() + int.from_bytes(queued, sys.byteorder)
+
+
+async def _flow(client: _End, runtime: _End, idle_seconds: float) -> None:
+    def time_left() -> float:
+        return max(client.heard_at, runtime.heard_at) + idle_seconds - time.monotonic() if idle_seconds else 3600
+
+    while not runtime.lost.done() and time_left() > 0:
+        await asyncio.wait([runtime.lost], timeout=time_left())
+    # Closing while the client still sends (pings, say) would reset the connection, and lose the output's end with it.
+    pause = 0.002
+    while not client.transport.is_closing() and _undelivered(client.transport) and time_left() > 0:
+        await asyncio.sleep(pause := min(pause * 2, 1))
+
+
+async def splice(call: Call, location: str, idle_seconds: float) -> None:
+    """Pass an upgrade request on to `location`. Unless the runtime agrees to it, no byte of the client's gets there."""
+    url, client, runtime = urlsplit(location), _End(), _RuntimeEnd()
+    tls = trusting_context() if url.scheme == "https" else None
+    transport = None
+    try:
+        try:
+            async with asyncio.timeout(_UPGRADE_SECONDS):
+                transport, _ = await asyncio.get_running_loop().create_connection(
+                    lambda: runtime, url.hostname or "localhost", url.port or (443 if tls else 80), ssl=tls
+                )
+                transport.write(_upgrade_request(call, url.netloc, url.path + (url.query and f"?{url.query}")))
+                reply = await runtime.reply
+        except (OSError, ValueError, ReplyError) as error:
+            raise HttpError(502, f"error dialing the runtime's streaming server: {error or 'timed out'}") from None
+        if reply.status != 101:
+            raise HttpError(reply.status if reply.status >= 400 else 502, reply.body.decode(errors="replace"))
+        client.peer, runtime.peer = runtime, client
+        call.connection.divert(client)
+        client.transport.write(runtime.received)
+        await _flow(client, runtime, idle_seconds)
+        client.transport.close()
+        await client.lost  # aiohttp must not write a reply of its own; it cancels this handler now
+        raise ConnectionResetError
+    finally:
+        runtime.reply.cancel()
+        if transport:
+            transport.close()  # sends what is left of the client's input
+            asyncio.get_running_loop().call_later(_UPGRADE_SECONDS, transport.abort)

@@ -1,0 +1,94 @@
+"""Oversized, slow and surplus connections."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+
+import pytest
+
+from kubelet_rs.server import app, calls
+from kubelet_rs.server.listener import Limits
+
+
+async def closed(reader):
+    async with asyncio.timeout(10):
+        with contextlib.suppress(ConnectionError):
+            await reader.read()
+    return True
+
+
+@pytest.fixture
+def limited(unstarted, monkeypatch):
+    async def start(**limits):
+        monkeypatch.setattr(app, "LIMITS", Limits(**limits))
+        await unstarted.start()
+        return unstarted
+
+    return start
+
+
+async def test_a_large_head_needs_a_certificate_and_has_a_limit_even_then(limited):
+    rig = await limited(stranger_request_bytes=1000, request_bytes=20000)
+    assert await rig.status("/pods?" + "x" * 15000) == 200
+    assert await rig.status("/pods?" + "x" * 1000, token="good-admin") == 431
+    assert await rig.status("/pods", headers={f"X-{n}": "x" * 1000 for n in range(20)}) == 431
+
+
+async def test_a_malformed_request_is_refused_and_not_logged(rig, capsys, caplog):
+    caplog.set_level(logging.DEBUG)
+    assert await rig.status("/pods", token="hunter2\x00") == 400
+    assert "hunter2" not in capsys.readouterr().err + caplog.text
+
+
+async def test_silent_slow_and_idle_connections_are_closed(limited):
+    rig = await limited(handshake_seconds=0.3, head_seconds=0.3, idle_seconds=0.3)
+    no_handshake, slow, idle = await rig.connect(port=rig.config.port), await rig.connect(), await rig.connect()
+    slow[1].write(b"GET /pods HTTP/1.1\r\n")
+    assert await rig.status("/pods", link=idle) == 200
+    for reader, _ in (no_handshake, slow, idle):
+        assert await closed(reader)
+
+
+async def test_strangers_crowd_out_only_each_other(limited):
+    rig = await limited(strangers=3)
+    known = await rig.connect()
+    assert await rig.status("/pods", link=known) == 200
+    crowd = [await rig.connect(port=rig.config.port) for _ in range(5)] + [await rig.connect() for _ in range(5)]
+    for reader, _ in crowd[:7]:
+        assert await closed(reader)
+    assert await rig.status("/pods", link=known) == await rig.status("/pods") == 200
+
+
+async def test_connections_beyond_the_limit_are_refused_until_one_ends(limited):
+    rig = await limited(connections=2)
+    links = [await rig.connect() for _ in range(2)]
+    assert [await rig.status("/pods", link=link) for link in links] == [200, 200]
+    with pytest.raises(ConnectionError):
+        await rig.connect()
+    links[0][1].close()
+    await links[0][1].wait_closed()
+    await asyncio.sleep(0.05)
+    assert await rig.status("/pods") == 200
+
+
+async def test_an_old_connection_is_not_reused(limited):
+    rig = await limited(reuse_seconds=0)
+    assert (await rig.ask("/pods")).headers["Connection"] == "close"
+
+
+async def test_a_client_that_stops_reading_a_page_is_dropped(rig, monkeypatch):
+    monkeypatch.setattr(calls.Call.write, "__defaults__", (0.1,))
+    rig.stats.page = bytes(64 << 20)
+    reply = await rig.open("/metrics/cadvisor")
+    await asyncio.sleep(0.5)
+    with pytest.raises((ConnectionError, asyncio.IncompleteReadError)):
+        await reply.reader.readexactly(64 << 20)
+
+
+async def test_a_port_in_use_is_named(unstarted):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(OSError, match=f"cannot listen on 127.0.0.1 port {port}"):
+            await unstarted.start(healthz_port=port)
+    socket.create_server(("127.0.0.1", unstarted.config.port)).close()
