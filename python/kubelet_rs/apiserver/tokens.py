@@ -52,6 +52,12 @@ class Tokens:
             held[key] = _Issued(Token(old.token.value, retry_at), old.expires_at)
         return held[key].token
 
+    async def account(self, pod: Pod) -> Json:
+        """The pod's ServiceAccount. Raises ApiError."""
+        namespace, name = pod["metadata"]["namespace"], pod["spec"].get("serviceAccountName") or "default"
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{name}"
+        return await despite_authorizer_lag(lambda: self._client.get(path))
+
     def forget(self, uid: str) -> None:
         self._pods.pop(uid, None)
 
