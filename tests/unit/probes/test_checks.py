@@ -1,0 +1,128 @@
+"""Each kind of probe and hook, against real sockets."""
+
+import asyncio
+import errno
+import socket
+import threading
+import time
+
+import pytest
+
+from kubelet_rs.probes import sockets
+from kubelet_rs.probes.checks import FAILED, PASSED, SUCCESSFUL, UNKNOWN, Tools, prepare
+from kubelet_rs.probes.hooks import HookError, run_hook
+from kubelet_rs.support.tasks import Scope
+from kubelet_rs.transport.rpc import RpcError
+
+HOSTS = pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+
+
+@pytest.fixture
+async def check(cri):
+    tools = Tools(cri, sockets.Sockets(), Scope("test"))
+
+    def start(probe, container=None):
+        outcome = asyncio.get_running_loop().create_future()
+        prepare(tools, {"timeoutSeconds": 10} | probe, container or {}, "i", "127.0.0.1", outcome.set_result).start()
+        return outcome
+
+    yield start
+    tools.sockets.close()
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as unlistened:
+        unlistened.bind(("127.0.0.1", 0))
+        yield unlistened.getsockname()[1]
+
+
+@HOSTS
+async def test_http_outcomes(check, web, host):
+    elsewhere = f"http://{'127.0.0.1' if host == 'localhost' else 'localhost'}:{web.port}/bad"
+    web.replies = {"/bad": 500, "/to-good": "/", "/to-bad": "/bad", "/loop": "/loop", "/away": elsewhere}
+    assert await check(web.get("/", host=host)) == await check(web.get("/to-good", host=host)) == PASSED
+    assert await check(web.get("/to-bad", host=host)) == (FAILED, "HTTP probe failed with statuscode: 500")
+    assert await check(web.get("/away", host=host)) == (SUCCESSFUL, "Probe terminated redirects, Response body: ")
+    assert "stopped after 10 redirects" in (await check(web.get("/loop", host=host))).message
+    assert web.asked.count("/loop") == 10
+
+
+@HOSTS
+async def test_silence_is_a_time_out(check, web, host):
+    web.replies["/"] = None
+    outcome = await check(web.get(host=host) | {"timeoutSeconds": 0.1})
+    assert outcome == (FAILED, f'Get "http://{host}:{web.port}/": context deadline exceeded')
+
+
+@HOSTS
+async def test_a_stall_of_our_own_loop_fails_no_probe(check, host):
+    def answer():
+        with server.accept()[0] as link:
+            link.recv(1000)
+            link.sendall(b"HTTP/1.1 204 OK\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=answer).start()
+        outcome = check({"httpGet": {"host": host, "port": server.getsockname()[1]}, "timeoutSeconds": 0.5})
+        await asyncio.sleep(0)
+        time.sleep(0.7)
+        assert await outcome == PASSED
+
+
+@HOSTS
+async def test_a_tcp_probe_needs_only_an_open_port(check, web, closed_port, host):
+    assert await check({"tcpSocket": {"host": host, "port": web.port}}) == PASSED
+    assert (await check({"tcpSocket": {"host": host, "port": closed_port}})).result == FAILED
+
+
+@pytest.mark.parametrize("kind", ["httpGet", "tcpSocket", "grpc"])
+async def test_a_closed_port_fails_with_the_cause(check, closed_port, kind):
+    outcome = await check({kind: {"port": closed_port}})
+    assert outcome.result == FAILED and "connection refused" in outcome.message.lower()
+
+
+async def test_probes_leave_no_socket_in_time_wait(check, web):
+    for _ in range(20):
+        assert await check(web.get()) == await check({"tcpSocket": {"port": web.port}}) == PASSED
+    with open("/proc/net/tcp") as table:
+        assert not [row for row in map(str.split, table) if row[3] == "06" and f":{web.port:04X}" in row[1] + row[2]]
+
+
+async def test_our_own_trouble_is_not_the_containers(check, cri, web, monkeypatch):
+    def exhausted(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    assert (await check({"httpGet": {"port": "unnamed"}})).result == UNKNOWN
+    cri.result = RpcError("UNAVAILABLE", "the runtime is down")
+    assert (await check({"exec": {"command": ["true"]}})).result == UNKNOWN
+    with monkeypatch.context() as patch:
+        patch.setattr(socket, "socket", exhausted)
+        outcome = check(web.get())
+    assert (await outcome).result == UNKNOWN
+
+
+async def test_an_exec_probe_expands_variables_and_reports_its_output(check, cri):
+    probe = {"exec": {"command": ["test", "$(A)", "$(B)"]}}
+    assert await check(probe, {"env": [{"name": "A", "value": "1"}]}) == PASSED
+    assert cri.requests == [{"container_id": "i", "cmd": ["test", "1", "$(B)"], "timeout": 10}]
+    cri.result = 1
+    assert await check(probe) == (FAILED, "said so")
+    cri.result = RpcError("DEADLINE_EXCEEDED", "timeout 10s exceeded")
+    assert await check(probe) == (FAILED, 'command timed out: "test $(A) $(B)" timed out after 10s')
+
+
+async def test_hooks(cri, web, closed_port):
+    async def hook(handler, timeout=None):
+        await run_hook(cri, handler, {}, "i", "127.0.0.1", timeout)
+
+    web.replies["/hook"] = 500
+    await hook(web.get("/hook"))
+    assert web.asked == ["/hook"]
+    with pytest.raises(HookError, match="connection refused"):
+        await hook({"httpGet": {"port": closed_port}})
+    with pytest.raises(HookError, match="did not end within 1s"):
+        await hook({"sleep": {"seconds": 60}}, 0.01)
+    cri.result = 2
+    with pytest.raises(HookError, match=r"^command 'a b' exited with 2$"):
+        await hook({"exec": {"command": ["a", "b"]}})
