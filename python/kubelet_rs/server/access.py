@@ -97,8 +97,8 @@ class _Reviews:
 
 
 class Access:
-    def __init__(self, config: Config, client: ApiClient | None) -> None:
-        self._config = config
+    def __init__(self, config: Config, client: ApiClient | None, node: str) -> None:
+        self._config, self._node = config, node
         ttl = config.authentication_webhook_cache_ttl
         self._tokens = _Reviews(client, "authentication.k8s.io", "TokenReview", "authenticated", ttl, ttl)
         yes, no = config.authorization_webhook_cache_authorized_ttl, config.authorization_webhook_cache_unauthorized_ttl
@@ -139,7 +139,7 @@ class Access:
         if any(self._rights.known_yes((user, verb, subresource)) for subresource in subresources):
             return
         who = {"user": user.name, "groups": user.groups, "uid": user.uid, "extra": dict(user.extra)}
-        what = {"verb": verb, "version": "v1", "resource": "nodes", "name": self._config.node_name}
+        what = {"verb": verb, "version": "v1", "resource": "nodes", "name": self._node}
         asked = f"user={user.name}, verb={verb}, resource=nodes"
         for subresource in subresources:
             spec = who | {"resourceAttributes": what | {"subresource": subresource}}

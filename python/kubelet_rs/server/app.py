@@ -49,12 +49,13 @@ class Server:
         probe_metrics: Callable[[], bytes],
         checks: Mapping[str, Check],
     ) -> None:
-        self._config, self._client, self._tls, self._index, self._cri = config, client, tls, index, cri
+        self._config, self._tls, self._index, self._cri = config, tls, index, cri
+        self._access = Access(config, client, node.name)
         health = Health(checks)
         self._state = [
             *health.routes(self._rights("healthz")),
             pods_route(index, self._rights("pods")),
-            *stats_routes(node.name, stats, probe_metrics, health.metrics),
+            *stats_routes(stats, probe_metrics, health.metrics),
         ]
         self._added: list[Route] = []
         self._listeners: list[Listener] = []
@@ -105,7 +106,7 @@ class Server:
         if config.enable_server:
             if not self._tls:
                 raise OSError("the HTTPS port has no certificate")
-            router = Router(self.routes(), Access(config, self._client), "readwrite")
+            router = Router(self.routes(), self._access, "readwrite")
             ports.append((config.address, config.port, self._tls, router))
         if config.read_only_port:
             router = Router([*self._state, *self._debugging(False)], None, "readonly")

@@ -31,11 +31,6 @@ def declare_build(config: Config) -> None:
     ).set(1)
 
 
-def node_name_text(node: str) -> bytes:
-    head = "# HELP kubelet_node_name Always 1. The label is the node's name.\n# TYPE kubelet_node_name gauge\n"
-    return f"{head}{_series('kubelet_node_name', ('node', node))}1\n".encode()
-
-
 @functools.lru_cache(maxsize=8192)
 def _series(name: str, *labels: tuple[str, str]) -> str:
     pairs = ",".join(f'{key}="{metrics.escape_label(value)}"' for key, value in labels)

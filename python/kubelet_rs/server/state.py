@@ -6,7 +6,7 @@ from typing import Protocol
 from kubelet_rs.model.api import Json
 from kubelet_rs.model.views import PodIndex, PodView
 from kubelet_rs.server.calls import JSON, Call, Route, parse_bool
-from kubelet_rs.server.exposition import CONTENT_TYPE, node_name_text, registry_text
+from kubelet_rs.server.exposition import CONTENT_TYPE, registry_text
 
 
 class Stats(Protocol):
@@ -56,13 +56,13 @@ def _metrics_route(path: str, read: Callable[[], Awaitable[bytes] | bytes]) -> R
     return Route(path, serve, ("GET", "HEAD"), ("metrics",))
 
 
-def stats_routes(node: str, stats: Stats, probes: Callable[[], bytes], slis: Callable[[], bytes]) -> list[Route]:
+def stats_routes(stats: Stats, probes: Callable[[], bytes], slis: Callable[[], bytes]) -> list[Route]:
     async def summary(call: Call) -> None:
         brief = parse_bool("only_cpu_and_memory", call.query.get("only_cpu_and_memory", ""))
         await call.send_page(await stats.summary_json(brief), JSON)
 
     async def own() -> bytes:
-        return registry_text() + node_name_text(node) + await stats.volume_and_log_metrics()
+        return registry_text() + await stats.volume_and_log_metrics()
 
     return [
         Route("/stats/summary", summary, ("GET", "POST"), ("stats",)),

@@ -78,7 +78,7 @@ async def test_metrics_describe_the_process_and_its_requests_with_no_label_from_
     labels = ("long_running", "false"), ("method", "GET"), ("path", "metrics/probes"), ("server_type", "readwrite")
     assert found["kubelet_http_requests_total", *labels] >= 1
     assert found["kubelet_http_inflight_requests", *labels] == 0
-    assert found["kubelet_node_name", ("node", "n")] == 1 and found["process_open_fds",] > 3
+    assert found["process_open_fds",] > 3
     assert b'git_version="v1.34.3"' in text and b"made-up" not in text
 
 
