@@ -1,0 +1,49 @@
+from types import SimpleNamespace
+
+import pytest
+
+from kubelet_rs.apiserver import tokens
+from kubelet_rs.apiserver.client import ApiError
+
+POD = {"metadata": {"name": "p", "namespace": "ns", "uid": "u"}, "spec": {"serviceAccountName": "robot"}}
+
+
+@pytest.fixture
+def clock(api, monkeypatch):
+    clock = SimpleNamespace(now=0, time=lambda: clock.now)
+    monkeypatch.setattr(tokens, "time", clock)
+    api.handle = lambda request: request.reply(request.json | {"status": {"token": f"secret{len(api.requests)}"}})
+    return clock
+
+
+async def test_a_token_is_bound_to_its_pod_and_kept_for_most_of_its_life(api, clock):
+    source = tokens.Tokens(api.connect())
+    token = await source.get(POD, ["vault"], 1000)
+    assert api.requests[0].path == "/api/v1/namespaces/ns/serviceaccounts/robot/token"
+    bound = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "u"}
+    assert api.requests[0].json["spec"] == {"audiences": ["vault"], "expirationSeconds": 1000, "boundObjectRef": bound}
+    assert 790 <= token.refresh_at <= 800
+    assert "secret" not in repr(token)
+    clock.now = 789
+    assert await source.get(POD, ["vault"], 1000) == token
+    assert (await source.get(POD, [], 1000)).value == "secret2"
+    clock.now = 800
+    assert (await source.get(POD, ["vault"], 1000)).value == "secret3"
+    source.forget("u")
+    assert (await source.get(POD, ["vault"], 1000)).value == "secret4"
+
+
+async def test_a_long_lived_token_is_renewed_daily(api, clock):
+    assert (await tokens.Tokens(api.connect()).get(POD, [], 10**7)).refresh_at <= 86400
+
+
+async def test_a_token_that_cannot_be_renewed_serves_until_it_expires(api, clock):
+    source = tokens.Tokens(api.connect())
+    await source.get(POD, [], 1000)
+    api.handle, clock.now = lambda request: request.fail(500), 900
+    kept = await source.get(POD, [], 1000)
+    assert kept.value == "secret1"
+    assert 900 < kept.refresh_at <= 1000
+    clock.now = 1000
+    with pytest.raises(ApiError):
+        await source.get(POD, [], 1000)

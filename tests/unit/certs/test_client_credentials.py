@@ -1,0 +1,221 @@
+import asyncio
+import base64
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from cryptography import x509
+from fake_api import listing, until
+
+from kubelet_rs.apiserver.client import ApiError
+from kubelet_rs.certs import pem, plugin, rotation
+from kubelet_rs.certs.connect import connect
+from kubelet_rs.certs.store import Store
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.kubeconfig import ExecPlugin, Pem, load_kubeconfig
+from kubelet_rs.config.settings import Config
+
+V1 = "client.authentication.k8s.io/v1"
+
+
+@pytest.fixture
+def kubeconfig(api, tmp_path):
+    def write(name, pair=None, **user):
+        if pair:
+            (tmp_path / "own.pem").write_bytes(pair)
+            user |= {"client-certificate": "own.pem", "client-key": "own.pem"}
+        cluster = {"server": api.url, "certificate-authority-data": base64.b64encode(api.authority.pem).decode()}
+        document = {
+            "current-context": "x",
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
+            "users": [{"name": "u", "user": user}],
+        }
+        (tmp_path / name).write_text(json.dumps(document))
+        return str(tmp_path / name)
+
+    def handle(request):
+        if request.path == "/who":
+            request.reply({"user": request.peer.user, "token": request.headers.get("authorization")})
+
+    api.handle = handle
+    return write
+
+
+@pytest.fixture
+def start(tmp_path, spawn):
+    async def start(**settings):
+        settings = {"kubeconfig": str(tmp_path / "own.conf"), "cert_dir": str(tmp_path / "pki")} | settings
+        connection = await connect(Config(hostname_override="n", **settings))
+        spawn(connection.run())
+        return connection.client
+
+    return start
+
+
+async def decide(api, verdict="Approved"):
+    """Returns the request that made the CSR."""
+    post = await api.next(lambda request: request.method == "POST")
+    post.reply({"metadata": {"name": "csr-1"}})
+    asked = x509.load_pem_x509_csr(base64.b64decode(post.json["spec"]["request"]))
+    assert b"PRIVATE" not in base64.b64decode(post.json["spec"]["request"])
+    assert asked.subject.rfc4514_string() == "CN=system:node:n,O=system:nodes"
+    certificate = base64.b64encode(api.authority.sign(asked.subject, asked.public_key())).decode()
+    (await api.next(lambda request: request.method == "GET")).reply(listing({"metadata": {"name": "csr-1"}}))
+    status = {"conditions": [{"type": verdict}], "certificate": certificate}
+    watch = await api.next(lambda request: "watch" in request.query)
+    watch.event("MODIFIED", {"metadata": {"name": "csr-1"}, "status": status})
+    return post
+
+
+async def becomes(client, user):
+    async with asyncio.timeout(20):
+        while (await client.get("/who", urgent=True))["user"] != user:
+            await asyncio.sleep(0.01)
+
+
+async def test_without_a_kubeconfig_the_node_is_standalone():
+    assert await connect(Config()) is None
+
+
+@pytest.mark.parametrize("rotate", [False, True])
+async def test_bootstrap_goes_on_in_the_background_and_happens_once(api, kubeconfig, start, tmp_path, rotate):
+    settings = {"bootstrap_kubeconfig": kubeconfig("boot.conf", token="join"), "rotate_certificates": rotate}
+    client = await start(**settings)
+    with pytest.raises(ApiError, match="waiting for its client certificate"):
+        await client.get("/who")
+    assert (await decide(api)).headers["authorization"] == "Bearer join"
+    await until((tmp_path / "own.conf").exists)
+    assert await client.get("/who") == {"user": "system:node:n", "token": None}
+    current = tmp_path / "pki/kubelet-client-current.pem"
+    assert (current.is_symlink(), current.stat().st_mode & 0o777) == (True, 0o600)
+    assert load_kubeconfig(str(tmp_path / "own.conf")).key.file == str(current)
+
+    os.remove(tmp_path / "own.conf")  # as if we had been killed before writing it
+    await becomes(await start(**settings), "system:node:n")
+    os.remove(settings["bootstrap_kubeconfig"])
+    await becomes(await start(**settings), "system:node:n")
+    assert [request.method for request in api.requests].count("POST") == 1
+
+
+async def test_an_aging_certificate_asks_for_its_successor_and_again_if_denied(api, kubeconfig, start):
+    kubeconfig("own.conf", api.authority.pair("old", age=10**6))
+    client = await start(rotate_certificates=True)
+    assert (await decide(api, "Denied")).peer.user == "old"
+    assert (await client.get("/who"))["user"] == "old"
+    await decide(api)
+    await becomes(client, "system:node:n")
+
+
+async def test_an_expired_certificate_falls_back_on_the_bootstrap_token(api, kubeconfig, start):
+    kubeconfig("own.conf", api.authority.pair("old", left=-1))
+    await start(bootstrap_kubeconfig=kubeconfig("boot.conf", token="join"))
+    post = await decide(api)
+    assert (post.peer.user, post.headers["authorization"]) == (None, "Bearer join")
+
+
+async def test_the_stored_certificate_wins_over_the_kubeconfigs_unless_it_is_damaged(api, kubeconfig, start, tmp_path):
+    kubeconfig("own.conf", api.authority.pair("first"))
+    Store(str(tmp_path / "pki"), "client").save(api.authority.pair("rotated"))
+    await becomes(await start(rotate_certificates=True), "rotated")
+    (tmp_path / "pki/kubelet-client-current.pem").write_text("-----BEGIN CERT")
+    await becomes(await start(rotate_certificates=True), "first")
+
+
+def test_renewal_is_due_late_in_a_certificates_life():
+    assert all(1700 <= rotation.renewal_time(pem.Certificate(1000, 2000, frozenset())) <= 1900 for _ in range(200))
+
+
+async def test_a_certificate_replaced_on_disk_is_used_and_a_broken_one_is_not(api, kubeconfig, start, tmp_path, capfd):
+    kubeconfig("own.conf", api.authority.pair("first"))
+    client = await start()
+    (tmp_path / "own.pem").write_text("half written")
+    await until(lambda: "keeping the last good one" in capfd.readouterr().err)
+    await becomes(client, "first")
+    (tmp_path / "own.pem").write_bytes(api.authority.pair("second"))
+    await becomes(client, "second")
+
+
+async def test_missing_files_stop_the_start_and_are_named(api, kubeconfig, start, tmp_path):
+    with pytest.raises(ConfigError, match=r"boot\.conf.*own\.conf"):
+        await start(bootstrap_kubeconfig=str(tmp_path / "boot.conf"))
+    kubeconfig("own.conf", **{"client-certificate": "gone.crt", "client-key": "gone.key"})
+    with pytest.raises(ConfigError, match=r"gone\.crt: No such file"):
+        await start()
+    with pytest.raises(ConfigError, match="certificate-authority: there is no PEM certificate"):
+        api.connect(authority=Pem(data=b"junk"))
+
+
+async def test_a_token_file_is_read_again_after_a_refusal(api, tmp_path):
+    api.handle = lambda r: r.reply({}) if r.headers["authorization"] == "Bearer new" else r.fail(401)
+    (tmp_path / "token").write_bytes(b"\xef\xbb\xbfold\r\n")
+    client = api.connect(token_file=str(tmp_path / "token"))
+    (tmp_path / "token").write_text("new\n")
+    with pytest.raises(ApiError):
+        await client.get("/")
+    await client.get("/")
+    assert [request.headers["authorization"] for request in api.requests] == ["Bearer old", "Bearer new"]
+
+
+@pytest.fixture
+def granting(tmp_path, monkeypatch):
+    """A plugin that answers with the last status given here, and logs what it is asked."""
+    monkeypatch.setattr(plugin, "_LEAST_USE", 0)
+
+    def granting(version=V1, **status):
+        (tmp_path / "grant").write_text(json.dumps({"kind": "ExecCredential", "apiVersion": version, "status": status}))
+        script = 'echo "$KUBERNETES_EXEC_INFO" >>"$AT/calls"; cat "$AT/grant"'
+        return ExecPlugin(version, "sh", ("-c", script), {"AT": str(tmp_path)}, {"server": "https://api"})
+
+    return granting
+
+
+@pytest.mark.parametrize("version", [V1, f"{V1}beta1"])
+async def test_a_plugin_runs_once_for_many_requests_and_again_after_a_refusal(api, granting, tmp_path, version):
+    api.handle = lambda request: request.fail(401) if request.path == "/refuse" else request.reply({})
+    client = api.connect(plugin=granting(version, token="one"))
+    await asyncio.gather(*(client.get("/") for _ in range(5)))
+    asked = json.loads((tmp_path / "calls").read_text())
+    assert (asked["apiVersion"], asked["spec"]["interactive"]) == (version, False)
+    assert base64.b64decode(asked["spec"]["cluster"]["certificate-authority-data"]) == api.authority.pem
+    granting(version, token="two")
+    with pytest.raises(ApiError):
+        await client.get("/refuse")
+    await client.get("/")
+    assert [request.headers["authorization"] for request in api.requests] == ["Bearer one"] * 6 + ["Bearer two"]
+
+
+async def test_a_plugins_certificate_is_replaced_when_it_expires(api, kubeconfig, granting):
+    def grant(name, expiry):
+        pair = api.authority.pair(name).decode()
+        return granting(clientCertificateData=pair, clientKeyData=pair, expirationTimestamp=expiry)
+
+    client = api.connect(plugin=grant("one", "2020-01-01T00:00:00Z"))
+    assert await client.get("/who") == {"user": "one", "token": None}
+    grant("two", "2120-01-01T00:00:00Z")
+    assert (await client.get("/who"))["user"] == "two"
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("echo expired session >&2; exit 3", "status 3: expired session"),
+        ("echo secret", "not JSON"),
+        ("echo {}", "not an ExecCredential"),
+        ("sleep 30", "did not end"),
+    ],
+)
+async def test_a_failing_plugin_fails_the_request_with_the_cause(api, monkeypatch, script, cause):
+    monkeypatch.setattr(plugin, "TIMEOUT", 0.1 if "sleep" in script else 20)
+    with pytest.raises(ApiError, match=cause) as caught:
+        await api.connect(plugin=ExecPlugin(V1, "sh", ("-c", script))).get("/")
+    assert "secret" not in str(caught.value)
+    assert not api.requests
+
+
+def test_the_agents_side_does_not_load_the_cryptography_library():
+    modules = "kubelet_rs.certs.connect, kubelet_rs.certs.serving, kubelet_rs.node.shutdown"
+    source = f"import sys, {modules}; print({{'cryptography', 'jeepney'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "set()\n"

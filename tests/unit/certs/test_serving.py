@@ -1,0 +1,130 @@
+import asyncio
+import base64
+import contextlib
+import socket
+import ssl
+
+import pytest
+from cryptography import x509
+from fake_api import Authority, listing, until
+
+from kubelet_rs.certs import pem, rotation
+from kubelet_rs.certs.contexts import client_context
+from kubelet_rs.certs.serving import ServingCertificate
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.settings import Config
+
+
+@pytest.fixture
+async def serve(tmp_path, spawn):
+    """Starts a listener that greets each client by its certificate's name. Returns a function that visits it."""
+    listeners = []
+
+    def greet(_, writer):
+        subject = (writer.get_extra_info("peercert") or {}).get("subject")
+        writer.write(subject[0][0][1].encode() if subject else b"stranger")
+        writer.close()
+
+    async def serve(client=None, addresses=list, **settings):
+        serving = ServingCertificate(
+            Config(hostname_override="n", cert_dir=str(tmp_path), **settings), client, addresses
+        )
+        await serving.start()
+        spawn(serving.run())
+        listeners.append(await asyncio.start_server(greet, "127.0.0.1", 0, ssl=serving.context))
+        address = listeners[-1].sockets[0].getsockname()
+
+        def visit(pair=b"", tls=None, name=None):
+            tls = tls or client_context(None, pair, insecure=True)
+            with (
+                contextlib.suppress(OSError),
+                tls.wrap_socket(socket.create_connection(address), server_hostname=name) as link,
+            ):
+                served = ssl.DER_cert_to_PEM_cert(link.getpeercert(True)).encode()
+                return (greeting := link.recv(100).decode()) and (greeting, pem.first_certificate(served).names)
+
+        return lambda **how: asyncio.to_thread(visit, **how)
+
+    yield serve
+    for listener in listeners:
+        listener.close()
+
+
+async def comes_to(visit, wanted, **how):
+    async with asyncio.timeout(20):
+        while await visit(**how) != wanted:
+            await asyncio.sleep(0.02)
+
+
+def own_pair(tmp_path, name):
+    (tmp_path / "own.pem").write_bytes(Authority().pair(name))
+    return dict.fromkeys(("tls_cert_file", "tls_private_key_file"), str(tmp_path / "own.pem"))
+
+
+async def test_a_self_signed_certificate_vouches_for_the_nodes_name_and_is_kept(serve, tmp_path):
+    await serve()
+    trust = client_context((tmp_path / "kubelet.crt").read_bytes(), b"")
+    assert await (await serve())(tls=trust, name="n") == ("stranger", {"n"})
+    assert (tmp_path / "kubelet.key").stat().st_mode & 0o777 == 0o600
+
+
+async def test_new_files_reach_clients_that_send_no_name_and_a_removed_authority_is_shut_out(serve, tmp_path):
+    old, new = Authority("old"), Authority("new")
+    (tmp_path / "ca").write_bytes(old.pem)
+    visit = await serve(authentication_x509_client_ca_file=str(tmp_path / "ca"), **own_pair(tmp_path, "first"))
+    assert (await visit(pair=old.pair("ann")))[0] == "ann"
+    assert not await visit(pair=new.pair("bob"))
+    own_pair(tmp_path, "second")
+    (tmp_path / "ca").write_bytes(new.pem)
+    await comes_to(visit, ("bob", {"second", "127.0.0.1"}), pair=new.pair("bob"))
+    assert not await visit(pair=old.pair("ann"))
+    assert (await visit())[0] == "stranger"
+
+
+async def test_an_emptied_authority_file_leaves_the_last_one_in_force(serve, tmp_path, capfd):
+    authority = Authority()
+    (tmp_path / "ca").write_bytes(authority.pem)
+    settings = {"authentication_x509_client_ca_file": str(tmp_path / "ca"), **own_pair(tmp_path, "n")}
+    visit = await serve(**settings)
+    (tmp_path / "ca").write_bytes(b"")
+    await until(lambda: "clientCAFile" in capfd.readouterr().err)
+    assert (await visit(pair=authority.pair("ann")))[0] == "ann"
+    with pytest.raises(ConfigError, match="clientCAFile"):
+        await serve(**settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "served"),
+    [
+        ({}, True),
+        ({"tls_min_version": "VersionTLS13"}, False),
+        ({"tls_cipher_suites": ("TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305",)}, True),
+        ({"tls_cipher_suites": ("TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",)}, False),
+        ({"tls_cipher_suites": ("TLS_AES_128_GCM_SHA256",)}, False),
+    ],
+)
+async def test_the_tls_settings_decide_whether_a_tls12_chacha_client_is_served(serve, tmp_path, settings, served):
+    visit = await serve(**settings, **own_pair(tmp_path, "n"))
+    tls = client_context(None, b"", insecure=True)
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls.set_ciphers("ECDHE+CHACHA20")
+    assert bool(await visit(tls=tls)) == served
+    assert await visit()
+
+
+async def test_a_certificate_is_requested_for_the_addresses_and_again_when_one_is_added(api, serve, monkeypatch):
+    monkeypatch.setattr(rotation, "CHECK_PERIOD", 0.01)
+    addresses = [{"type": "Hostname", "address": "n"}]
+    visit = await serve(api.connect(), lambda: addresses, server_tls_bootstrap=True)
+    assert not await visit()
+    for names in ({"n"}, {"n", "fd00::1"}):
+        post = await api.next(lambda request: request.method == "POST")
+        assert post.json["spec"]["signerName"] == "kubernetes.io/kubelet-serving"
+        asked = x509.load_pem_x509_csr(base64.b64decode(post.json["spec"]["request"]))
+        signed = api.authority.sign(asked.subject, asked.public_key(), asked.extensions[0].value)
+        post.reply({"metadata": {"name": "csr"}})
+        status = {"conditions": [{"type": "Approved"}], "certificate": base64.b64encode(signed).decode()}
+        first = await api.next(lambda request: "watch" not in request.query)
+        first.reply(listing({"metadata": {"name": "csr"}, "status": status}))
+        await comes_to(visit, ("stranger", names))
+        addresses.append({"type": "InternalIP", "address": "fd00:0::1"})

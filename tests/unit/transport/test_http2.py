@@ -1,0 +1,184 @@
+import asyncio
+import os
+import random
+
+import h2.config
+import h2.connection
+import pytest
+from fake_api import until
+
+from kubelet_rs.apiserver.client import ApiError
+from kubelet_rs.transport import http2
+from kubelet_rs.transport.exchange import Exchange, TransportError
+
+
+def echo(request):
+    request.reply(request.data or {})
+
+
+async def test_bodies_and_headers_larger_than_frames_and_windows_arrive_whole(api):
+    api.handle = echo
+    client, body = api.connect(token="t" * 40000), {"data": os.urandom(300_000).hex()}
+    assert await asyncio.gather(*(client.post("/big", body) for _ in range(3))) == [body] * 3
+    assert api.requests[0].headers["authorization"] == "Bearer " + "t" * 40000
+
+
+async def test_our_windows_are_topped_up(api, monkeypatch):
+    monkeypatch.setattr(http2, "WINDOW", 100_000)
+    received = []
+    task = asyncio.create_task(api.connect().stream("/watch", received.append, timeout=20))
+    request = await api.next()
+    for _ in range(40):
+        await until(lambda: request.peer.link.local_flow_control_window(request.number) >= 16000)
+        request.write(b"x" * 16000)
+    request.write(end=True)
+    await task
+    assert len(b"".join(received)) == 640_000
+
+
+async def test_watches_that_fill_a_connection_do_not_hold_up_a_request(api, spawn):
+    api.most_streams, api.handle = 10, lambda request: request.path == "/lease" and request.reply({"ok": 1})
+    client = api.connect()
+    await client.get("/lease")
+    for _ in range(10):
+        spawn(client.stream("/watch", print, timeout=60))
+    await until(lambda: len(api.requests) == 11)
+    assert await client.get("/lease") == {"ok": 1}
+    assert len(api.peers) == 2
+
+
+async def test_a_thousand_watches_share_ten_connections(api, spawn):
+    client = api.connect()
+    for _ in range(1000):
+        spawn(client.stream("/watch", print, timeout=60))
+    await until(lambda: len(api.requests) == 1000)
+    assert len(api.peers) == 10
+
+
+async def test_a_quiet_connection_is_pinged_and_a_dead_one_is_given_up(api, monkeypatch):
+    assert http2.QUIET_BEFORE_PING + http2.PING_TIMEOUT < 45
+    monkeypatch.setattr(http2, "QUIET_BEFORE_PING", 0.02)
+    monkeypatch.setattr(http2, "PING_TIMEOUT", 0.3)
+    watch = asyncio.create_task(api.connect().stream("/watch", print, timeout=60))
+    peer = (await api.next()).peer
+    await until(lambda: peer.pings >= 2)
+    assert not watch.done()
+    peer.frozen = True
+    with pytest.raises(ApiError, match="does not answer pings"):
+        await watch
+
+
+async def test_a_request_that_times_out_is_reset_and_the_connection_is_tested(api):
+    api.handle = lambda request: request.path == "/quick" and echo(request)
+    client = api.connect()
+    await client.get("/quick")
+    await asyncio.sleep(0.05)
+    with pytest.raises(ApiError, match="no reply") as caught:
+        await client.get("/slow", timeout=0.05)
+    assert caught.value.status == 0
+    await until(lambda: len(api.requests) == 2 and not api.requests[1].open and api.peers[0].pings)
+
+
+async def test_an_idle_connection_is_closed(api, monkeypatch):
+    monkeypatch.setattr(http2, "QUIET_BEFORE_PING", 0.05)
+    api.handle = echo
+    await api.connect().get("/")
+    await until(lambda: api.peers[0].closed)
+
+
+@pytest.mark.parametrize("how", ["refused", "goaway"])
+async def test_a_request_that_the_server_did_not_take_is_sent_again(api, how):
+    task = asyncio.create_task(api.connect().post("/once", {"a": 1}))
+    first = await api.next()
+    if how == "refused":
+        first.peer.link.reset_stream(first.number, 7)
+    else:
+        first.peer.link.close_connection(last_stream_id=0)
+    first.peer.flush()
+    echo(await api.next())
+    assert await task == {"a": 1}
+
+
+async def test_a_request_that_may_have_been_acted_on_is_not_sent_again(api):
+    task = asyncio.create_task(api.connect().post("/once", {}))
+    (await api.next()).peer.transport.abort()
+    with pytest.raises(ApiError):
+        await task
+    assert len(api.requests) == 1
+
+
+async def test_a_failing_sink_ends_only_its_own_request(api):
+    client = api.connect()
+    watch = asyncio.create_task(client.stream("/watch", lambda data: 1 / 0, timeout=20))
+    (await api.next()).write(b"x")
+    with pytest.raises(ZeroDivisionError):
+        await watch
+    api.handle = echo
+    assert (await client.get("/"), len(api.peers)) == ({}, 1)
+
+
+async def test_renewing_breaks_off_watches_and_lets_requests_end(api):
+    client = api.connect()
+    watch, call = asyncio.create_task(client.stream("/w", print, timeout=20)), asyncio.create_task(client.get("/get"))
+    request = await api.next(lambda each: each.path == "/get")
+    api.identities[0].pool.renew()
+    with pytest.raises(ApiError, match="replaced"):
+        await watch
+    request.reply({"late": True})
+    assert await call == {"late": True}
+    await until(lambda: request.peer.closed)
+
+
+class Wire:
+    data = b""
+
+    def write(self, data):
+        self.data += data
+
+    def is_closing(self):
+        return False
+
+    def abort(self):
+        pass
+
+
+def begin():
+    connection, wire, exchange = http2.Http2Connection("api"), Wire(), Exchange("GET", "/", ())
+    connection.connection_made(wire)
+    connection.start(exchange)
+    return connection, wire, exchange
+
+
+def full_reply():
+    server = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+    server.initiate_connection()
+    server.receive_data(begin()[1].data)
+    server.send_headers(1, [(":status", "100")])
+    server.send_headers(1, [(":status", "429"), ("long", "~" * 12000), ("retry-after", "3")])
+    server.ping(b"12345678")
+    server.send_data(1, b"padded ", pad_length=9)
+    server.send_data(1, b"body")
+    server.send_headers(1, [("trailer", "yes")], end_stream=True)
+    return server.data_to_send()
+
+
+async def test_a_reply_reads_the_same_however_it_is_split():
+    reply = full_reply()
+    for size in (*range(1, 20), 16384, len(reply)):
+        connection, wire, exchange = begin()
+        for at in range(0, len(reply), size):
+            connection.data_received(reply[at : at + size])
+        assert (exchange.status, exchange.retry_after, exchange.done.result()) == (429, "3", b"padded body")
+        assert b"12345678" in wire.data
+
+
+async def test_a_damaged_reply_never_raises_out_of_the_connection():
+    reply, chance, failures = full_reply(), random.Random(2), 0
+    for _ in range(1000):
+        damaged = bytearray(reply)
+        damaged[chance.choice([*range(100), *range(-100, 0)])] = chance.randrange(256)
+        connection, _, exchange = begin()
+        connection.data_received(bytes(damaged))
+        connection.connection_lost(None)
+        failures += isinstance(exchange.done.exception(), TransportError)
+    assert 0 < failures < 1000
