@@ -9,10 +9,13 @@ from kubelet_rs.probes.checks import describe_failure
 from kubelet_rs.probes.client import fetch
 from kubelet_rs.probes.http import ReplyError, Request
 from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.support import metrics
 from kubelet_rs.support.clock import format_duration
 from kubelet_rs.transport.rpc import RpcError
 
 _UNLIMITED = 365 * 86400.0
+
+_fallbacks = metrics.counter("kubelet_lifecycle_handler_http_fallbacks_total", "HTTPS hooks that plain HTTP served.")
 
 
 class HookError(Exception):
@@ -59,5 +62,6 @@ async def _get(action: Json, container: Container, ip: str) -> None:
             if error.reason not in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
                 raise
             await fetch(request.without("authorization")._replace(scheme="http"))
+            _fallbacks.inc()
     except (OSError, ReplyError) as error:
         raise HookError(f'Get "{request.url}": {describe_failure(error, request.host, request.port)}') from None

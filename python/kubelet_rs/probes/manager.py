@@ -48,7 +48,7 @@ class _ProbedPod:
 class _Prober:
     """One kind of probe of one instance."""
 
-    __slots__ = ("_check", "_kind", "_probe", "_stopped", "_tally", "_target", "schedule")
+    __slots__ = ("_check", "_kind", "_probe", "_started_at", "_stopped", "_tally", "_target", "schedule")
 
     def __init__(self, target: "_Target", kind: str, probe: Json, schedule: Schedule) -> None:
         self._target, self._kind, self._probe, self.schedule = target, kind, probe, schedule
@@ -67,13 +67,14 @@ class _Prober:
         self._target.shared.timer.discard(self.schedule.due, self._fire)
 
     def _fire(self) -> None:
+        self._started_at = time.monotonic()
         self._check.start()
 
     def _report(self, outcome: Outcome) -> None:
         if self._stopped:
             return
         now, schedule, target = time.monotonic(), self.schedule, self._target
-        self._tally.count(outcome.result)
+        self._tally.count(outcome.result, None if outcome.result == FAILED else now - self._started_at)
         was_passing = schedule.passing
         notable = schedule.record(None if outcome.result == UNKNOWN else outcome.result == SUCCESSFUL, now)
         target.shared.timer.add(schedule.due, self._fire)

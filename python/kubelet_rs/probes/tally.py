@@ -1,33 +1,53 @@
 """The series of /metrics/probes, written as text directly because there are several for each container."""
 
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Collection
+from itertools import accumulate
 
 from kubelet_rs.model.api import Pod
-from kubelet_rs.support.metrics import escape_label
+from kubelet_rs.support.metrics import DEFAULT_BUCKETS, escape_label
 
-_HEAD = "# HELP prober_probe_total Probes run, by container, kind and result.\n# TYPE prober_probe_total counter\n"
+_TOTAL, _SECONDS = "prober_probe_total", "prober_probe_duration_seconds"
+_BOUNDS = (*map(str, DEFAULT_BUCKETS), "+Inf")
 
 
 class Tally:
     """The results of one kind of probe of one container."""
 
-    __slots__ = ("labels", "results")
+    __slots__ = ("_buckets", "_labels", "_results", "_seconds", "_uid")
 
     def __init__(self, pod: Pod, container: str, kind: str) -> None:
         meta = pod["metadata"]
-        labels = {"container": container, "namespace": meta["namespace"], "pod": meta["name"], "pod_uid": meta["uid"]}
-        self.labels = "".join(f'{name}="{escape_label(value)}",' for name, value in labels.items())
-        self.labels += f'probe_type="{kind.title()}"'
-        self.results: dict[str, int] = {}
+        labels = {"container": container, "namespace": meta["namespace"], "pod": meta["name"]}
+        labels["probe_type"] = kind.title()
+        self._labels = ",".join(f'{name}="{escape_label(value)}"' for name, value in labels.items())
+        self._uid = meta["uid"]
+        self._results: dict[str, int] = {}
+        self._buckets, self._seconds = [0] * len(_BOUNDS), 0.0
 
-    def count(self, result: str) -> None:
-        self.results[result] = self.results.get(result, 0) + 1
+    def count(self, result: str, seconds: float | None) -> None:
+        self._results[result] = self._results.get(result, 0) + 1
+        if seconds is not None:
+            self._buckets[bisect_left(DEFAULT_BUCKETS, seconds)] += 1
+            self._seconds += seconds
+
+    def totals(self) -> str:
+        labels = f'{self._labels},pod_uid="{escape_label(self._uid)}"'
+        return "".join(f'{_TOTAL}{{{labels},result="{result}"}} {count}\n' for result, count in self._results.items())
+
+    def durations(self) -> str:
+        if not (count := sum(self._buckets)):
+            return ""
+        labels, pairs = self._labels, zip(_BOUNDS, accumulate(self._buckets), strict=True)
+        buckets = "".join(f'{_SECONDS}_bucket{{{labels},le="{bound}"}} {total}\n' for bound, total in pairs)
+        return f"{buckets}{_SECONDS}_sum{{{labels}}} {self._seconds}\n{_SECONDS}_count{{{labels}}} {count}\n"
 
 
-def render(tallies: Iterable[Tally]) -> bytes:
-    lines = "".join(
-        f'prober_probe_total{{{tally.labels},result="{result}"}} {count}\n'
-        for tally in tallies
-        for result, count in tally.results.items()
+def render(tallies: Collection[Tally]) -> bytes:
+    families = (
+        (_TOTAL, "counter", "Probes run, by container, kind and result.", "".join(map(Tally.totals, tallies))),
+        (_SECONDS, "histogram", "Length of probes that did not fail.", "".join(map(Tally.durations, tallies))),
     )
-    return (_HEAD + lines).encode() if lines else b""
+    return "".join(
+        f"# HELP {name} {text}\n# TYPE {name} {kind}\n{lines}" for name, kind, text, lines in families if lines
+    ).encode()

@@ -113,6 +113,7 @@ class Route:
     verb: str = ""
     """The right that it needs, if that is not to follow from the method."""
     long_running: bool = False
+    """Only a label of the request metrics, set for the same routes as in the Go kubelet."""
     pattern: re.Pattern[str] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -71,7 +71,7 @@ class ContainerLogs:
         self._index, self._cri = index, cri
 
     def routes(self) -> list[Route]:
-        return [Route("/containerLogs/{namespace}/{pod}/{container}", self._serve, long_running=True)]
+        return [Route("/containerLogs/{namespace}/{pod}/{container}", self._serve)]
 
     async def _path(self, view: PodView, instance_id: str) -> str:
         if path := next((each.log_path for each in view.runtime.instances if each.id == instance_id), ""):

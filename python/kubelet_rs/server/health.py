@@ -16,7 +16,8 @@ Check = Callable[[], str]
 
 class Health:
     def __init__(self, checks: Mapping[str, Check]) -> None:
-        self._checks: dict[str, Check] = {"ping": str, **checks}
+        # The event loop writes the log itself, so a reply shows that it is alive and that the log does not block.
+        self._checks: dict[str, Check] = {"ping": str, "log": str, **checks}
         self._latest: dict[str, bool] = {}
         self._counts: Counter[tuple[str, bool]] = Counter()
 

@@ -89,4 +89,4 @@ def node_log_route(root: str) -> Route:
         else:  # a listing's links are relative
             await call.send(b"", status=301, headers={"Location": quote(call.request.path.rpartition("/")[2]) + "/"})
 
-    return Route("/logs/{path*}", serve, ("GET", "HEAD"), ("log",), long_running=True)
+    return Route("/logs/{path*}", serve, ("GET", "HEAD"), ("log",))

@@ -112,6 +112,21 @@ async def test_an_exec_probe_expands_variables_and_reports_its_output(check, cri
     assert await check(probe) == (FAILED, 'command timed out: "test $(A) $(B)" timed out after 10s')
 
 
+async def test_an_https_hook_falls_back_to_plain_http_without_its_password(cri):
+    heard = []
+
+    async def serve(reader, writer):
+        heard.append(await reader.read(4096))
+        writer.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        action = {"scheme": "HTTPS", "port": server.sockets[0].getsockname()[1]}
+        action["httpHeaders"] = [{"name": "Authorization", "value": "hunter2"}]
+        await run_hook(cri, {"httpGet": action}, {}, "i", "127.0.0.1", 10)
+    assert len(heard) == 2 and heard[1].startswith(b"GET / ") and b"hunter2" not in heard[1]
+
+
 async def test_hooks(cri, web, closed_port):
     async def hook(handler, timeout=None):
         await run_hook(cri, handler, {}, "i", "127.0.0.1", timeout)

@@ -5,6 +5,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from kubelet_rs.model.runtime import Instance, State, Verdict
 from kubelet_rs.probes import timer
@@ -82,8 +83,11 @@ async def test_a_terminating_pod_keeps_only_readiness_and_a_removed_one_nothing(
     node.probes.stop_liveness("u")
     await until(lambda: len(web.asked) > 2)
     assert set(web.asked) == {"/r"}
-    labels = rb'{container="c",namespace="ns",pod="a\"\n",pod_uid="u",probe_type="Readiness",result="successful"}'
+    labels = rb'{container="c",namespace="ns",pod="a\"\n",probe_type="Readiness",pod_uid="u",result="successful"}'
     assert labels in node.probes.metrics()
+    results, durations = text_string_to_metric_families(node.probes.metrics().decode())
+    *buckets, _, count = (sample.value for sample in durations.samples)
+    assert buckets == sorted(buckets) and buckets[-1] == count == results.samples[0].value
     node.probes.remove("u")
     count = len(web.asked)
     await asyncio.sleep(0.1)

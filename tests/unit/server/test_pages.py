@@ -41,12 +41,12 @@ async def test_an_added_route_gets_its_parts_and_query(rig):
 
 
 async def test_healthz_names_the_failed_check_and_slis_count_it(rig):
-    assert (await rig.ask("/healthz?verbose")).body == b"[+]ping ok\n[+]syncloop ok\nhealthz check passed\n"
+    assert (await rig.ask("/healthz?verbose")).body == b"[+]ping ok\n[+]log ok\n[+]syncloop ok\nhealthz check passed\n"
     rig.trouble = "stuck"
     reply = await rig.ask("/healthz")
     assert (reply.status, reply.body) == (
         500,
-        b"[+]ping ok\n[-]syncloop failed: reason withheld\nhealthz check failed\n",
+        b"[+]ping ok\n[+]log ok\n[-]syncloop failed: reason withheld\nhealthz check failed\n",
     )
     assert (await rig.ask("/healthz/syncloop")).body == b"internal server error: stuck\n"
     assert (await rig.ask("/healthz?exclude=syncloop")).body == b"ok"
