@@ -13,6 +13,13 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
 _SPECIAL = {"inf": "+Inf", "-inf": "-Inf", "nan": "NaN"}
+_BARE_COUNTERS = (
+    "kubelet_certificate_manager_client_expiration_renew_errors",
+    "kubelet_server_expiration_renew_errors",
+    "kubelet_evictions",
+    "kubelet_preemptions",
+)
+"""Alerts know these by the Go kubelet's names, without the `_total` that the library gives every counter."""
 
 ProcessCollector(registry=metrics.REGISTRY)
 _build = metrics.gauge(
@@ -43,10 +50,13 @@ def registry_text() -> bytes:
     for family in metrics.REGISTRY.collect():
         if not family.samples:
             continue
-        name = f"{family.name}_total" if family.type == "counter" else family.name
+        bare = family.name in _BARE_COUNTERS
+        name = f"{family.name}_total" if family.type == "counter" and not bare else family.name
         description = family.documentation.replace("\\", "\\\\").replace("\n", "\\n")
         lines.append(f"# HELP {name} {description}\n# TYPE {name} {family.type}\n")
         for sample in family.samples:
             value = repr(sample.value)
-            lines.append(f"{_series(sample.name, *sample.labels.items())}{_SPECIAL.get(value, value)}\n")
+            lines.append(
+                f"{_series(name if bare else sample.name, *sample.labels.items())}{_SPECIAL.get(value, value)}\n"
+            )
     return "".join(lines).encode(errors="replace")

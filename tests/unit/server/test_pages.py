@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from importlib import import_module
 
 import pytest
 from prometheus_client import generate_latest
@@ -89,6 +90,11 @@ def test_our_writer_agrees_with_the_librarys():
     metrics.REGISTRY.unregister(odd)
     assert ours.keys() == theirs.keys()
     assert all(value == theirs[key] for key, value in ours.items() if not key[0].startswith("process_"))
+
+
+def test_counters_that_alerts_know_without_a_suffix_get_none():
+    import_module("kubelet_rs.certs.rotation")
+    assert b"\nkubelet_server_expiration_renew_errors " in registry_text()
 
 
 async def test_a_handlers_fault_is_a_500_that_tells_nothing(rig):
