@@ -4,11 +4,8 @@ Answers are cached as each one asks, and pods that put the same question at once
 for one service account or token is never used for another.
 """
 
-import asyncio
-import contextlib
 import hashlib
-import os
-import signal
+import re
 import time
 from collections.abc import Hashable
 
@@ -23,12 +20,13 @@ from kubelet_rs.model.pods import full_name, is_static
 from kubelet_rs.support import metrics
 from kubelet_rs.support.clock import parse_duration
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.programs import ProgramError, run_program
 from kubelet_rs.support.sharing import ExpiringCache, SharedCalls
 
 log = get_logger(__name__)
 
 TIMEOUT = 60.0
-_MAX_OUTPUT = 1 << 20
+_TOKEN_LIKE = re.compile(r"[\w.-]{40,}")
 
 _errors = metrics.counter("kubelet_credential_provider_plugin_errors_total", "Failed plugin runs.", "plugin_name")
 _seconds = metrics.histogram("kubelet_credential_provider_plugin_duration", "Seconds a plugin ran.", "plugin_name")
@@ -41,13 +39,6 @@ class _ProviderError(Exception):
 def _scopes(repository: str) -> dict[str, str]:
     """What each cacheKeyType stands for, the narrowest first."""
     return {"Image": repository, "Registry": repository.partition("/")[0], "Global": ""}
-
-
-async def _read_all(stream: asyncio.StreamReader | None) -> bytes:
-    data = b""
-    while stream and (more := await stream.read(65536)):
-        data = (data + more)[:_MAX_OUTPUT]
-    return data
 
 
 class Provider:
@@ -97,12 +88,15 @@ class Provider:
         request = {"kind": "CredentialProviderRequest", "apiVersion": config.api_version, "image": repository, **proof}
         began = time.monotonic()
         try:
-            code, output, complaint = await self._execute(orjson.dumps(request) + b"\n")
+            output = await run_program(
+                config.command, timeout=TIMEOUT, given=orjson.dumps(request) + b"\n", env=config.env
+            )
+        except ProgramError as error:
+            # The text ends with what the plugin printed last, which may be any part of the token.
+            text = _TOKEN_LIKE.sub("[token]", str(error).replace(token, "[token]")) if token else str(error)
+            raise _ProviderError(text) from None
         finally:
             _seconds.labels(config.name).observe(time.monotonic() - began)
-        if code:
-            text = complaint.decode(errors="replace")
-            raise _ProviderError(f"exit code {code}: {(text.replace(token, '[token]') if token else text)[-1000:]}")
         try:
             entries, scope, seconds = self._parse(output, repository)
         except ValueError as error:
@@ -124,26 +118,3 @@ class Provider:
         duration = answer.get("cacheDuration")
         seconds = self._config.cache_seconds if duration is None else parse_duration(str(duration))
         return parse_entries(answer.get("auth")), scope, seconds
-
-    async def _execute(self, request: bytes) -> tuple[int, bytes, bytes]:
-        pipe, environment = asyncio.subprocess.PIPE, os.environ | self._config.env
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *self._config.command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
-            )
-        except (OSError, ValueError) as error:
-            raise _ProviderError(f"cannot run it: {error}") from None
-        assert process.stdin
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                with contextlib.suppress(OSError, RuntimeError):  # it may have ended without reading
-                    process.stdin.write(request)
-                process.stdin.close()
-                output, complaint = await asyncio.gather(_read_all(process.stdout), _read_all(process.stderr))
-                return await process.wait(), output, complaint
-        except TimeoutError:
-            raise _ProviderError(f"no answer within {TIMEOUT:g} s") from None
-        finally:
-            if process.returncode is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)

@@ -85,9 +85,9 @@ async def test_one_accounts_answer_is_not_anothers(plugin, cache, runs):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"script": 'cat "$1"; tail -n1 "$ASKED" >&2; exit 3', "tokenAttributes": TOKEN}, "exit code 3"),
+        ({"script": 'cat "$1"; tail -n1 "$ASKED" >&2; exit 3', "tokenAttributes": TOKEN}, "status 3"),
         ({"script": "echo hunter2"}, "unusable answer"),
-        ({"script": "sleep 60"}, "no answer within"),
+        ({"script": "sleep 60"}, "did not end"),
         ({"answer": {"apiVersion": "v0"}}, "apiVersion"),
         ({"answer": {"cacheKeyType": None}}, "cacheKeyType"),
         ({"answer": {"auth": {"r.test": {"password": "token-registry-1"}}}, "tokenAttributes": TOKEN}, "own token"),
@@ -95,11 +95,17 @@ async def test_one_accounts_answer_is_not_anothers(plugin, cache, runs):
     ],
 )
 async def test_a_failure_gives_no_logins_and_logs_no_secret(plugin, monkeypatch, capsys, options, cause):
-    if cause == "no answer within":
+    if cause == "did not end":
         monkeypatch.setattr(providers, "TIMEOUT", 0.2)
     assert await plugin(**options).entries(pod(), "r.test/a") == []
     logged = capsys.readouterr().err
     assert cause in logged and "hunter2" not in logged and "token-registry" not in logged
+
+
+async def test_the_end_of_a_token_is_not_logged_either(plugin, capsys):
+    provider = plugin(script='cat "$ASKED" >&2; exit 1', tokenAttributes=TOKEN)
+    assert await provider.entries(pod(uid="Zq" * 1000), "r.test/a") == []
+    assert "ZqZq" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
