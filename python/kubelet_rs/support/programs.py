@@ -28,9 +28,11 @@ async def run_program(
         raise ProgramError(f"cannot run {command[0]}: {error}") from None
     try:
         async with asyncio.timeout(timeout):
-            if process.stdin and not given:
-                process.stdin.close()
-            output, errors = await process.communicate(given or None)
+            assert process.stdin
+            with contextlib.suppress(OSError, RuntimeError):  # uvloop's errors if it has ended without reading
+                process.stdin.write(given)
+            process.stdin.close()
+            output, errors = await process.communicate()
     except BaseException as error:
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)

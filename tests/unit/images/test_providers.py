@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
+import uvloop
 
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.images import providers
@@ -98,8 +100,22 @@ async def test_a_failure_gives_no_logins_and_logs_no_secret(plugin, monkeypatch,
     if cause == "did not end":
         monkeypatch.setattr(providers, "TIMEOUT", 0.2)
     assert await plugin(**options).entries(pod(), "r.test/a") == []
+    await asyncio.sleep(0.05)  # for a killed plugin to be reaped while there is a loop
     logged = capsys.readouterr().err
     assert cause in logged and "hunter2" not in logged and "token-registry" not in logged
+
+
+def test_a_plugin_may_answer_without_reading(plugin, tmp_path):
+    async def on_a_busy_loop():
+        asking = asyncio.create_task(provider.entries(pod(), "r.test/a"))
+        while not asking.done():
+            time.sleep(0.02)
+            await asyncio.sleep(0)
+        return asking.result()
+
+    provider = plugin()
+    (tmp_path / "plugin").write_text('#!/bin/sh\ncat "$1"\n')
+    assert uvloop.run(on_a_busy_loop()) == ENTRIES
 
 
 async def test_the_end_of_a_token_is_not_logged_either(plugin, capsys):
