@@ -38,6 +38,14 @@ def parse_int(name: str, text: str) -> int:
     return int(text)
 
 
+async def _within(seconds: float | None, writing: Awaitable[None]) -> None:
+    try:
+        async with asyncio.timeout(seconds):
+            await writing
+    except TimeoutError:
+        raise ConnectionAbortedError("the client has stopped reading") from None
+
+
 class Call:
     __slots__ = ("connection", "parts", "request", "response")
 
@@ -73,12 +81,11 @@ class Call:
     async def write(self, data: bytes, patience: float | None = STALL_SECONDS) -> None:
         """Goes out in pieces, so that the transport never holds a copy of a large page. Raises ConnectionError."""
         view = memoryview(b"" if self.request.method == "HEAD" else data)
-        try:
-            for at in range(0, len(view), _PIECE):
-                async with asyncio.timeout(patience):
-                    await self.response.write(view[at : at + _PIECE])
-        except TimeoutError:
-            raise ConnectionAbortedError("the client has stopped reading") from None
+        for at in range(0, len(view), _PIECE):
+            await _within(patience, self.response.write(view[at : at + _PIECE]))
+
+    async def end(self) -> None:
+        await _within(STALL_SECONDS, self.response.write_eof())
 
     async def send(
         self, data: bytes, kind: str = TEXT, *, status: int = 200, headers: Mapping[str, str] | None = None

@@ -106,3 +106,5 @@ class ContainerLogs:
             await call.begin("text/plain")
             async for text in texts:
                 await call.write(text, patience=None)  # a person may be reading it in a pager
+        # The connection counts as idle from here on, and only what is in the kernel's buffer would outlive it.
+        await call.connection.delivered(but=16 << 10)

@@ -8,9 +8,12 @@ crowd out only each other: the oldest makes room, so a flood of silent connectio
 import asyncio
 import contextlib
 import errno
+import fcntl
 import logging
 import socket
 import ssl
+import sys
+import termios
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -33,6 +36,8 @@ _silent = logging.Logger("aiohttp.server", logging.CRITICAL + 1)
 class Limits:
     connections: int = 4096
     strangers: int = 256
+    stranger_seconds: float = 0.5
+    """No stranger is crowded out sooner, so a burst of honest callers waits in the kernel's queue and all get in."""
     request_bytes: int = 1 << 20
     """Head and body. An exec's whole command is in its URL."""
     stranger_request_bytes: int = 64 << 10
@@ -60,8 +65,21 @@ class Connection(asyncio.Protocol):
         self.closed: asyncio.Future[None] = self._loop.create_future()
 
     @property
+    def age(self) -> float:
+        return time.monotonic() - self._born
+
+    @property
     def worn_out(self) -> bool:
-        return time.monotonic() - self._born > self._limits.reuse_seconds
+        return self.age > self._limits.reuse_seconds
+
+    async def delivered(self, but: int = 0) -> None:
+        """Wait until the client's machine has all but so many of the bytes written. No event tells of that."""
+        pause = 0.002
+        while not self.transport.is_closing():
+            queued = fcntl.ioctl(self.transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
+            if self.transport.get_write_buffer_size() + int.from_bytes(queued, sys.byteorder) <= but:
+                return
+            await asyncio.sleep(pause := min(pause * 2, 1))
 
     def welcome(self) -> None:
         """A request has been let in."""
@@ -174,6 +192,8 @@ class Listener:
                 await knocked.wait()
                 loop.remove_reader(self.socket.fileno())
                 knocked.clear()
+                while self._crowded() and next(iter(self.strangers)).age < self.limits.stranger_seconds:
+                    await asyncio.sleep(0.01)
                 try:
                     self._admit(self.socket.accept()[0])
                 except OSError as error:
@@ -185,8 +205,11 @@ class Listener:
             self.socket.close()
             await self._tasks.close()
 
+    def _crowded(self) -> bool:
+        return len(self.strangers) >= self.limits.strangers
+
     def _admit(self, link: socket.socket) -> None:
-        if len(self.strangers) >= self.limits.strangers or len(self._tasks) >= self.limits.connections:
+        if self._crowded() or len(self._tasks) >= self.limits.connections:
             log.v(2, "Too many connections", open=len(self._tasks), strangers=len(self.strangers))
             if not self.strangers:
                 link.close()

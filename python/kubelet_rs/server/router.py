@@ -60,7 +60,7 @@ class Router:
             except Exception as error:
                 log.exception("A request failed", error, path=request.path)
                 await self._refuse(call, HttpError(500, "Internal Error"))
-            await call.response.write_eof()
+            await call.end()
         except ConnectionError:
             connection.transport.abort()
             raise

@@ -5,9 +5,7 @@ few buffers however slow its reader is.
 """
 
 import asyncio
-import fcntl
-import sys
-import termios
+import contextlib
 import time
 from typing import cast
 from urllib.parse import urlsplit
@@ -92,21 +90,12 @@ def _upgrade_request(call: Call, host: str, target: str) -> bytes:
     return "\r\n".join([*lines, "", ""]).encode(errors="surrogateescape")
 
 
-def _undelivered(transport: asyncio.Transport) -> int:
-    queued = fcntl.ioctl(transport.get_extra_info("socket").fileno(), termios.TIOCOUTQ, bytes(4))
-    return transport.get_write_buffer_size() + int.from_bytes(queued, sys.byteorder)
-
-
 async def _flow(client: _End, runtime: _End, idle_seconds: float) -> None:
     def time_left() -> float:
         return max(client.heard_at, runtime.heard_at) + idle_seconds - time.monotonic() if idle_seconds else 3600
 
     while not runtime.lost.done() and time_left() > 0:
         await asyncio.wait([runtime.lost], timeout=time_left())
-    # Closing while the client still sends (pings, say) would reset the connection, and lose the output's end with it.
-    pause = 0.002
-    while not client.transport.is_closing() and _undelivered(client.transport) and time_left() > 0:
-        await asyncio.sleep(pause := min(pause * 2, 1))
 
 
 async def splice(call: Call, location: str, idle_seconds: float) -> None:
@@ -130,6 +119,10 @@ async def splice(call: Call, location: str, idle_seconds: float) -> None:
         call.connection.divert(client)
         client.transport.write(runtime.received)
         await _flow(client, runtime, idle_seconds)
+        # Closing while the client still sends (pings, say) would reset the connection, and lose the output's end.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout((idle_seconds or None) if runtime.lost.done() else 0):
+                await call.connection.delivered()
         client.transport.close()
         await client.lost  # aiohttp must not write a reply of its own; it cancels this handler now
         raise ConnectionResetError

@@ -51,13 +51,28 @@ async def test_silent_slow_and_idle_connections_are_closed(limited):
 
 
 async def test_strangers_crowd_out_only_each_other(limited):
-    rig = await limited(strangers=3)
+    rig = await limited(strangers=3, stranger_seconds=0.05)
     known = await rig.connect()
     assert await rig.status("/pods", link=known) == 200
     crowd = [await rig.connect(port=rig.config.port) for _ in range(5)] + [await rig.connect() for _ in range(5)]
     for reader, _ in crowd[:7]:
         assert await closed(reader)
     assert await rig.status("/pods", link=known) == await rig.status("/pods") == 200
+
+
+async def test_a_burst_of_honest_callers_all_get_in(limited):
+    rig = await limited(strangers=2, stranger_seconds=30)
+    assert await asyncio.gather(*(rig.status("/pods") for _ in range(30))) == [200] * 30
+
+
+async def test_a_reader_that_pauses_gets_the_whole_of_a_containers_log(limited):
+    rig = await limited(idle_seconds=0.05)
+    rig.log.write_bytes((b"2025-01-01T00:00:00Z stdout F " + b"x" * 9999 + b"\n") * 500)
+    reply, size = await rig.open("/containerLogs/ns/p/c"), 0
+    while data := await rig.chunk(reply):
+        if size // 700000 != (size := size + len(data)) // 700000:
+            await asyncio.sleep(0.15)
+    assert size == 5000000
 
 
 async def test_connections_beyond_the_limit_are_refused_until_one_ends(limited):
