@@ -16,7 +16,7 @@ def _scaled(text: str, digits: int) -> int:
     sign, whole, fraction, binary, decimal, exponent = match.groups("")
     amount: int = int(whole + fraction) * 1024 ** _BINARY.index(binary)
     power = digits + _DECIMAL.get(decimal, 0) + int(exponent or 0) - len(fraction)
-    amount = amount * 10**power if power >= 0 else -(-amount // 10**-power)
+    amount = int(amount * 10**power if power >= 0 else -(-amount // 10**-power))
     return -amount if sign == "-" else amount
 
 

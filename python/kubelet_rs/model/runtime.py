@@ -22,6 +22,8 @@ class Sandbox:
     ips: tuple[str, ...] = ()
     host_network: bool = False
     runtime_handler: str = ""
+    released: bool = False
+    """Known to have been stopped. One that merely died still holds its address."""
 
 
 @dataclass(frozen=True, slots=True)

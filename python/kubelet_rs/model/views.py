@@ -27,6 +27,8 @@ class MountedVolume:
     """Whether it counts towards the pod's ephemeral storage."""
     claim: str = ""
     block: bool = False
+    persistent: str = ""
+    """The name of the persistent volume behind the claim."""
 
 
 class PodView(Protocol):

@@ -61,7 +61,8 @@ class Channel:
         return decode(types[1], await self.call_raw(method, _native.encode(types[0], request), timeout))
 
     async def stream_raw(self, method: str, request: bytes) -> AsyncIterator[bytes]:
-        call: grpc.aio.UnaryStreamCall[bytes, bytes] = self._channel.unary_stream(method)(request)
+        opener: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(method)
+        call = opener(request)
         try:
             async for message in call:
                 yield message

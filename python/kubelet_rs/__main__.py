@@ -1,0 +1,5 @@
+"""`python -m kubelet_rs`."""
+
+from kubelet_rs.cli.main import main
+
+main()

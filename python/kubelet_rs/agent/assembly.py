@@ -1,0 +1,153 @@
+"""The order in which the parts are built and started.
+
+Nothing here waits for the API server, since it may be one of this node's static pods.
+"""
+
+from kubelet_rs.agent.supervisor import Supervisor
+from kubelet_rs.apiserver.client import ApiClient
+from kubelet_rs.apiserver.events import EventSink
+from kubelet_rs.apiserver.objects import ObjectCache
+from kubelet_rs.apiserver.tokens import Tokens
+from kubelet_rs.certs.connect import connect
+from kubelet_rs.certs.serving import ServingCertificate
+from kubelet_rs.cgroups.manager import Cgroups
+from kubelet_rs.config.settings import Config
+from kubelet_rs.eviction.manager import Eviction
+from kubelet_rs.eviction.oom import watch_system_ooms
+from kubelet_rs.images.collector import ImageCollector
+from kubelet_rs.images.manager import Images
+from kubelet_rs.logs.rotation import LogRotator
+from kubelet_rs.node.iptables import run_utility_chains
+from kubelet_rs.node.manager import Node
+from kubelet_rs.node.shutdown import Shutdown
+from kubelet_rs.node.systemd import notify_ready, run_watchdog
+from kubelet_rs.pods.admission import Admission
+from kubelet_rs.pods.environment import Environments
+from kubelet_rs.pods.index import Index
+from kubelet_rs.pods.manager import PodManager
+from kubelet_rs.pods.parts import Parts
+from kubelet_rs.probes.manager import Probes
+from kubelet_rs.resources.manager import Resources
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.health import RuntimeHealth
+from kubelet_rs.server.app import Server
+from kubelet_rs.sources.api import follow_api
+from kubelet_rs.sources.folder import follow_folder
+from kubelet_rs.sources.identity import Identities
+from kubelet_rs.sources.sink import API, FILE, HTTP
+from kubelet_rs.stats.provider import Stats
+from kubelet_rs.support.events import LogRecorder, Recorder
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.volumes.manager import Volumes
+from kubelet_rs.volumes.projection import Projector
+
+log = get_logger(__name__)
+
+
+async def assemble(config: Config, loops: Supervisor) -> None:
+    connection = await connect(config)
+    client = connection.client if connection else None
+    recorder: Recorder = LogRecorder()
+    if connection:
+        recorder = sink = EventSink(connection.client, config)
+        loops.keep(connection.run(), sink.run())
+
+    cri = Cri(config.container_runtime_endpoint, config.image_service_endpoint, config.runtime_request_timeout)
+    health = RuntimeHealth(cri)
+    await health.connect()
+    node, index = Node(config, client, recorder, cri, health), Index()
+    await node.start()
+    parts = await _pod_parts(config, loops, client, recorder, health, cri, node, index)
+
+    sources = {API: client, FILE: config.static_pod_path, HTTP: config.static_pod_url}
+    pods = PodManager(parts, index, [name for name, given in sources.items() if given], node.synced)
+    await pods.start()
+    node.add_readiness_check(pods.pleg.problem)
+    node.on_change(parts.admission.offer_room)
+
+    stats, images = Stats(config, node, index, parts.cgroups, cri), ImageCollector(config, cri, index, recorder)
+    eviction = Eviction(config, stats, index, pods, recorder, node.set_pressure, images.free_all)
+    shutdown = Shutdown(config, node, recorder, index, pods)
+    parts.admission.gates = (eviction.gate, shutdown.gate)
+    await _serve(parts, loops, node, index, stats, pods)
+
+    loops.keep(health.run(), node.run(), stats.run(), eviction.run(), shutdown.run(), images.run(), pods.run())
+    loops.keep(LogRotator(config, cri, index).run(), watch_system_ooms(node.name, recorder), run_utility_chains(config))
+    _follow_sources(config, loops, client, pods)
+    loops.keep(run_watchdog(lambda: not pods.problem()))
+    notify_ready()
+    log.info(
+        "Started kubelet-rs", node=node.name, runtime=f"{health.name} {health.version}", cgroups=parts.cgroups.driver
+    )
+
+
+async def _pod_parts(
+    config: Config,
+    loops: Supervisor,
+    client: ApiClient | None,
+    recorder: Recorder,
+    health: RuntimeHealth,
+    cri: Cri,
+    node: Node,
+    index: Index,
+) -> Parts:
+    cgroups = Cgroups(config, await health.cgroup_driver() or config.cgroup_driver, node, index)
+    await cgroups.start()
+    objects, tokens = (ObjectCache(client, index.inputs_changed), Tokens(client)) if client else (None, None)
+    resources = Resources()
+    parts = Parts(
+        config=config,
+        recorder=recorder,
+        node=node,
+        client=client,
+        objects=objects,
+        tokens=tokens,
+        cri=cri,
+        health=health,
+        cgroups=cgroups,
+        images=Images(config, cri, recorder, objects, tokens),
+        volumes=Volumes(config, client, Projector(objects, tokens, node), node, None),
+        resources=resources,
+        probes=Probes(cri, recorder, index.wake),
+        environments=Environments(client, objects, node),
+        admission=Admission(config, node, health, resources, recorder),
+    )
+    loops.keep(cgroups.run(), parts.probes.run(), parts.environments.run(), *([objects.run()] if objects else ()))
+    return parts
+
+
+async def _serve(parts: Parts, loops: Supervisor, node: Node, index: Index, stats: Stats, pods: PodManager) -> None:
+    config, tls = parts.config, None
+    if config.enable_server:
+        certificate = ServingCertificate(config, parts.client, node.addresses)
+        await certificate.start()
+        loops.keep(certificate.run())
+        tls = certificate.context
+    server = Server(
+        config,
+        client=parts.client,
+        tls=tls,
+        index=index,
+        node=node,
+        cri=parts.cri,
+        stats=stats,
+        probe_metrics=parts.probes.metrics,
+        checks={"syncloop": pods.problem},
+    )
+    await server.start()
+    loops.keep(server.run())
+    if config.tracing_endpoint:
+        from kubelet_rs.server.otlp import run_exporter
+
+        loops.keep(run_exporter(config))
+
+
+def _follow_sources(config: Config, loops: Supervisor, client: ApiClient | None, pods: PodManager) -> None:
+    if client:
+        loops.keep(follow_api(client, config.node_name, pods))
+    if config.static_pod_path:
+        loops.keep(follow_folder(config, Identities(config.paths.own, FILE, client, pods.found), pods))
+    if config.static_pod_url:
+        from kubelet_rs.sources.url import follow_url
+
+        loops.keep(follow_url(config, Identities(config.paths.own, HTTP, client, pods.found), pods))

@@ -1,0 +1,1 @@
+"""The command line: the kubelet's own, and the commands that answer an operator's questions."""

@@ -1,0 +1,63 @@
+"""The downward API: a pod's own fields and resources as text. Both functions raise ValueError."""
+
+import re
+from collections.abc import Mapping
+
+from kubelet_rs.model.api import Container, Json, Pod
+from kubelet_rs.model.pods import find_container
+from kubelet_rs.model.quantity import amount
+from kubelet_rs.model.resources import Amounts, container_amounts, pod_level
+
+_SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
+_ESCAPES = dict(zip('\a\b\f\n\r\t\v"\\', 'abfnrtv"\\', strict=True))
+
+
+def _escape(character: str) -> str:
+    if character in _ESCAPES:
+        return "\\" + _ESCAPES[character]
+    if character.isprintable():
+        return character
+    code = ord(character)
+    return f"\\x{code:02x}" if code < 0x80 else f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+
+
+def _lines(entries: Mapping[str, str]) -> str:
+    """Values are quoted the way Go quotes them, which is what readers of these files parse."""
+    return "\n".join(f'{key}="{"".join(map(_escape, value))}"' for key, value in sorted(entries.items()))
+
+
+def field_value(pod: Pod, path: str) -> str:
+    meta, spec = pod["metadata"], pod["spec"]
+    maps = {"labels": meta.get("labels", {}), "annotations": meta.get("annotations", {})}
+    if match := _SUBSCRIPT.fullmatch(path):
+        return maps[match[1]].get(match[2], "")
+    if path in ("metadata.labels", "metadata.annotations"):
+        return _lines(maps[path.removeprefix("metadata.")])
+    plain = {
+        "metadata.name": meta["name"],
+        "metadata.namespace": meta["namespace"],
+        "metadata.uid": meta["uid"],
+        "spec.nodeName": spec.get("nodeName", ""),
+        "spec.serviceAccountName": spec.get("serviceAccountName", ""),
+    }
+    if path not in plain:
+        raise ValueError(f"unsupported fieldPath: {path}")
+    return plain[path]
+
+
+def resource_value(pod: Pod, container: Container | None, selector: Json, allocatable: Amounts) -> str:
+    """A limit that is not set is the pod's own, or else all that the node has."""
+    if name := selector.get("containerName"):
+        container = find_container(pod, name)
+    if container is None:
+        raise ValueError(f"container {name} not found")
+    kind, _, resource = selector["resource"].partition(".")
+    if kind == "requests":
+        value = container_amounts(container, "requests").get(resource, 0)
+    elif kind == "limits":
+        value = container_amounts(container, "limits").get(resource) or pod_level(pod, "limits").get(resource, 0)
+        value = value or allocatable.get(resource, 0)
+    else:
+        raise ValueError(f"unsupported container resource: {selector['resource']}")
+    divisor = amount(resource, selector.get("divisor", 0)) or amount(resource, 1)
+    return str(-(-value // divisor))

@@ -1,0 +1,52 @@
+"""Whether a node suits a pod or a volume: selectors, affinity and taints."""
+
+from collections.abc import Mapping, Sequence
+
+from kubelet_rs.model.api import Json, Pod
+
+
+def _holds(requirement: Json, values: Mapping[str, str]) -> bool:
+    actual, wanted = values.get(requirement["key"]), requirement.get("values", ())
+    match requirement["operator"]:
+        case "In":
+            return actual in wanted
+        case "NotIn":
+            return actual not in wanted
+        case "Exists":
+            return actual is not None
+        case "DoesNotExist":
+            return actual is None
+        case "Gt" | "Lt" as operator:
+            try:
+                difference = int(actual or "") - int(wanted[0])
+            except (ValueError, IndexError):
+                return False
+            return difference > 0 if operator == "Gt" else difference < 0
+    return False
+
+
+def matches_terms(selector: Json, node: Json) -> bool:
+    """A NodeSelector holds if any of its terms does. An empty term matches nothing."""
+    labels, fields = node["metadata"].get("labels", {}), {"metadata.name": node["metadata"]["name"]}
+    return any(
+        (term.get("matchExpressions") or term.get("matchFields"))
+        and all(_holds(each, labels) for each in term.get("matchExpressions", ()))
+        and all(_holds(each, fields) for each in term.get("matchFields", ()))
+        for term in selector.get("nodeSelectorTerms") or ()
+    )
+
+
+def matches_node(pod: Pod, node: Json) -> bool:
+    spec, labels = pod["spec"], node["metadata"].get("labels", {})
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    selected = all(labels.get(key) == value for key, value in spec.get("nodeSelector", {}).items())
+    return selected and (required is None or matches_terms(required, node))
+
+
+def tolerates(tolerations: Sequence[Json], taint: Json) -> bool:
+    return any(
+        each.get("effect", "") in ("", taint["effect"])
+        and each.get("key", "") in ("", taint["key"])
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.get("value", ""))
+        for each in tolerations
+    )

@@ -1,0 +1,92 @@
+"""A worker's child tasks, one for each key, and the failures that hold back the next attempt."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from kubelet_rs.pods.facts import Failure
+from kubelet_rs.pods.journal import Journal
+from kubelet_rs.support.backoff import jitter
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
+_FIRST_RETRY, _LAST_RETRY = 0.5, 16.0
+
+
+class ActionError(Exception):
+    """With a `reason`, this is also why the container is waiting."""
+
+    def __init__(self, reason: str, message: str, retry_in: float | None = None) -> None:
+        super().__init__(message)
+        self.reason, self.message, self.retry_in = reason, message, retry_in
+
+
+class _Failed(NamedTuple):
+    reason: str
+    message: str
+    times: int
+    retry_at: float
+
+
+class Actions:
+    __slots__ = ("_failed", "_journal", "_name", "_tasks", "_wake")
+
+    def __init__(self, name: str, journal: Journal, wake: Callable[[], None]) -> None:
+        self._name, self._journal, self._wake = name, journal, wake
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._failed: dict[str, _Failed] = {}
+
+    @property
+    def busy(self) -> frozenset[str]:
+        return frozenset(self._tasks)
+
+    def failures(self) -> dict[str, Failure]:
+        now = time.monotonic()
+        return {key: Failure(each.reason, each.message, each.retry_at > now) for key, each in self._failed.items()}
+
+    def may_launch(self, key: str) -> bool:
+        return key not in self._tasks and (key not in self._failed or self._failed[key].retry_at <= time.monotonic())
+
+    def next_retry(self) -> float:
+        """Seconds until a failure stops holding back its action."""
+        now = time.monotonic()
+        return min((each.retry_at - now for each in self._failed.values() if each.retry_at > now), default=math.inf)
+
+    def retry_now(self) -> None:
+        """Something has changed that may let a failed action succeed."""
+        self._failed = {key: each._replace(retry_at=0) for key, each in self._failed.items()}
+
+    def forget(self, key: str) -> None:
+        self._failed.pop(key, None)
+
+    def launch(self, key: str, work: Coroutine[Any, Any, None]) -> None:
+        task = self._tasks[key] = asyncio.create_task(work, name=f"pod/{self._name}/{key}")
+        task.add_done_callback(lambda _: self._ended(key, task))
+
+    def _ended(self, key: str, task: asyncio.Task[None]) -> None:
+        del self._tasks[key]
+        before = self._failed.pop(key, None)
+        if not task.cancelled() and (error := task.exception()):
+            if not isinstance(error, ActionError):
+                log.exception("An action on a pod failed unexpectedly", error, pod=self._name, action=key)
+                error = ActionError("", f"internal error: {error!r}")
+            elif not before or before.message != error.message:
+                log.error("An action on a pod failed", pod=self._name, action=key, err=error)
+            times = before.times + 1 if before else 1
+            pause = error.retry_in or jitter(min(_FIRST_RETRY * 2 ** min(times - 1, 10), _LAST_RETRY))
+            self._failed[key] = _Failed(error.reason, error.message, times, time.monotonic() + pause)
+            self._journal.failed(key, error.message)
+        self._wake()
+
+    def cancel(self) -> None:
+        """Each action still sees a call to its end if the runtime or a mount must not be left half changed."""
+        self._failed.clear()
+        for task in self._tasks.values():
+            task.cancel()
+
+    async def wait_for(self, *keys: str) -> None:
+        if tasks := [self._tasks[key] for key in keys if key in self._tasks]:
+            await asyncio.wait(tasks)

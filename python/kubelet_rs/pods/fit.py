@@ -1,0 +1,153 @@
+"""Admission's predicates. Pure: each gives the reason and message with which the Go kubelet refuses a pod."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import all_containers, is_sidecar, is_static
+from kubelet_rs.model.resources import Amounts, Qos, pod_amounts
+from kubelet_rs.model.selectors import matches_node, tolerates
+from kubelet_rs.model.views import Refusal
+from kubelet_rs.pods.security import apparmor_profile
+
+_SAFE_IPV4 = (
+    "ip_local_port_range ip_local_reserved_ports ip_unprivileged_port_start ping_group_range tcp_syncookies"
+    " tcp_fin_timeout tcp_keepalive_time tcp_keepalive_intvl tcp_keepalive_probes tcp_rmem tcp_wmem"
+)
+_SAFE_SYSCTLS = ("kernel.shm_rmid_forced", *(f"net.ipv4.{name}" for name in _SAFE_IPV4.split()))
+_FIRST_RESOURCES = ("pods", "cpu", "memory", "ephemeral-storage")
+_ANY_ADDRESS = "0.0.0.0"
+
+
+class Port(NamedTuple):
+    protocol: str
+    number: int
+    address: str
+
+
+class Holding(NamedTuple):
+    """What an admitted pod takes from the node."""
+
+    amounts: Amounts
+    ports: tuple[Port, ...]
+
+
+def holding_of(pod: Pod) -> Holding:
+    spec = pod["spec"]
+    lasting = (*filter(is_sidecar, spec.get("initContainers", ())), *spec["containers"])
+    ports = tuple(
+        Port(port.get("protocol", "TCP"), port["hostPort"], port.get("hostIP") or _ANY_ADDRESS)
+        for container in lasting
+        for port in container.get("ports", ())
+        if port.get("hostPort")
+    )
+    return Holding(pod_amounts(pod, "requests") | {"pods": 1}, ports)
+
+
+def dotted(sysctl: str) -> str:
+    """A sysctl may be written as a path, in which dots are part of the names."""
+    slashed = "/" in sysctl and "." not in sysctl.partition("/")[0]
+    return sysctl.translate({ord("/"): ".", ord("."): "/"}) if slashed else sysctl
+
+
+def refuse_sysctls(pod: Pod, allowed_unsafe: Sequence[str]) -> Refusal | None:
+    spec = pod["spec"]
+    patterns = (*_SAFE_SYSCTLS, *map(dotted, allowed_unsafe))
+    for name in (dotted(each["name"]) for each in spec.get("securityContext", {}).get("sysctls", ())):
+        namespace = "net" if name.startswith("net.") else "ipc"
+        if not any(name.startswith(each[:-1]) if each.endswith("*") else name == each for each in patterns):
+            return Refusal("SysctlForbidden", f'forbidden sysctl: "{name}" not allowlisted')
+        if spec.get("hostNetwork") if namespace == "net" else spec.get("hostIPC"):
+            return Refusal("SysctlForbidden", f'forbidden sysctl: "{name}" not allowed with host {namespace} enabled')
+    return None
+
+
+def refuse_platform(pod: Pod, *, apparmor: bool, strict_groups: bool) -> Refusal | None:
+    """The flags say what the node supports."""
+    spec = pod["spec"]
+    if pod["metadata"].get("labels", {}).get("kubernetes.io/os", "linux") != "linux":
+        message = "Failed to admit pod as the `kubernetes.io/os` label doesn't match node label"
+        return Refusal("PodOSSelectorNodeLabelDoesNotMatch", message)
+    if spec.get("os", {}).get("name", "linux") != "linux":
+        return Refusal("PodOSNotSupported", "Failed to admit pod as the OS field doesn't match node OS")
+    if spec.get("securityContext", {}).get("supplementalGroupsPolicy") == "Strict" and not strict_groups:
+        message = "SupplementalGroupsPolicy=Strict is not supported in this node"
+        return Refusal("SupplementalGroupsPolicyNotSupported", message)
+    profiles = (apparmor_profile(pod, container) for container in all_containers(pod))
+    if not apparmor and any(profile and profile["type"] != "Unconfined" for profile in profiles):
+        return Refusal("AppArmor", "Cannot enforce AppArmor: AppArmor is not enabled on the host")
+    return None
+
+
+def _predicate(name: str, cause: str) -> Refusal:
+    return Refusal(name, f"Predicate {name} failed: node(s) {cause}")
+
+
+def refuse_placement(pod: Pod, node: Json) -> Refusal | None:
+    if not matches_node(pod, node):
+        return _predicate("NodeAffinity", "didn't match Pod's node affinity/selector")
+    taints = (each for each in node.get("spec", {}).get("taints", ()) if each["effect"] == "NoExecute")
+    if not is_static(pod) and not all(tolerates(pod["spec"].get("tolerations", ()), taint) for taint in taints):
+        return _predicate("TaintToleration", "had taints that the pod didn't tolerate")
+    return None
+
+
+def refuse_ports(wanted: Iterable[Port], taken: Sequence[Port]) -> Refusal | None:
+    for port in wanted:
+        for other in taken:
+            overlap = port.address == other.address or _ANY_ADDRESS in (port.address, other.address)
+            if port[:2] == other[:2] and overlap:
+                return _predicate("NodePorts", "didn't have free ports for the requested pod ports")
+    return None
+
+
+def shortages(wanted: Amounts, used: Mapping[str, int], allocatable: Amounts) -> Amounts:
+    """By how much each resource falls short. An extended resource that the node lacks is someone else's to manage."""
+    names = sorted(wanted, key=lambda name: (*_FIRST_RESOURCES, name).index(name))
+    counted = (name for name in names if wanted[name] and (name in allocatable or "/" not in name))
+    short = {name: wanted[name] + used.get(name, 0) - allocatable.get(name, 0) for name in counted}
+    return {name: amount for name, amount in short.items() if amount > 0}
+
+
+def describe_shortage(name: str, wanted: Amounts, used: Mapping[str, int], allocatable: Amounts) -> str:
+    amounts = f"requested: {wanted[name]}, used: {used.get(name, 0)}, capacity: {allocatable.get(name, 0)}"
+    return f"Node didn't have enough resource: {name}, {amounts}"
+
+
+class Candidate(NamedTuple):
+    uid: str
+    qos: Qos
+    amounts: Amounts
+
+
+def _less(needed: Amounts, freed: Iterable[Candidate]) -> Amounts:
+    for each in freed:
+        needed = {name: left for name, amount in needed.items() if (left := amount - each.amounts.get(name, 0)) > 0}
+    return needed
+
+
+def _closest(needed: Amounts, pool: list[Candidate]) -> list[Candidate]:
+    """Time and again, the pod that leaves least of the need; of equals, the smallest."""
+
+    def cost(each: Candidate) -> tuple[float, int, int]:
+        distance = sum((left / needed[name]) ** 2 for name, left in _less(needed, [each]).items())
+        return distance, each.amounts.get("memory", 0), each.amounts.get("cpu", 0)
+
+    chosen, pool = [], list(pool)
+    while needed:
+        chosen.append(best := min(pool, key=cost))
+        pool.remove(best)
+        needed = _less(needed, [best])
+    return chosen
+
+
+def choose_victims(needed: Amounts, candidates: Sequence[Candidate]) -> list[Candidate] | None:
+    """As few Guaranteed pods as can be, then as few Burstable ones, then BestEffort. None if all would not do."""
+    if _less(needed, candidates):
+        return None
+    chosen: list[Candidate] = []
+    lower = list(candidates)
+    for qos in ("Guaranteed", "Burstable", "BestEffort"):
+        pool, lower = [each for each in lower if each.qos == qos], [each for each in lower if each.qos != qos]
+        chosen = _closest(_less(needed, (*lower, *chosen)), pool) + chosen
+    return chosen

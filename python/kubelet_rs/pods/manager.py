@@ -1,0 +1,254 @@
+"""Gives each pod its worker, and finds the orphans: what the node holds of pods that no source has.
+
+Sources and the runtime call in with plain functions that only note the news and wake a worker. An orphan is touched
+only after its own source has been heard from, or all of them where its source is unknown.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Collection, Iterable, Sequence
+
+from kubelet_rs.cgroups.errors import CgroupError
+from kubelet_rs.model.api import Pod
+from kubelet_rs.model.pods import SOURCE, annotation, full_name, is_mirror, is_static, uid_of
+from kubelet_rs.model.runtime import State
+from kubelet_rs.model.views import Ending
+from kubelet_rs.pods import cleanup, timings
+from kubelet_rs.pods.facts import TIDY
+from kubelet_rs.pods.index import Index, name_of
+from kubelet_rs.pods.mirrors import Mirrors
+from kubelet_rs.pods.parts import Parts
+from kubelet_rs.pods.worker import Worker
+from kubelet_rs.runtime.pleg import STARTED, Pleg
+from kubelet_rs.runtime.records import Listing
+from kubelet_rs.sources.sink import API
+from kubelet_rs.support import metrics
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Scope, Waker, in_own_thread, in_thread
+
+log = get_logger(__name__)
+
+_HOUSEKEEPING = 60.0
+_MIRROR_PATIENCE = 3.0
+_LONGEST_GRACE = 3600
+_STALLED = 300.0
+_orphans = metrics.counter("kubelet_orphaned_runtime_pods_total", "Pods found on the node that no source has.")
+
+
+class PodManager:
+    def __init__(self, parts: Parts, index: Index, sources: Collection[str], node_synced: asyncio.Event) -> None:
+        self._parts, self._index, self._node_synced = parts, index, node_synced
+        self.tasks = Scope("pods")
+        self.pleg = Pleg(parts.cri, parts.health, self._known_uids, self._notice)
+        self.found: dict[str, Listing] = {}
+        """What the runtime held at the start, of pods that have no worker yet."""
+        self._stirred: dict[str, list[tuple[str, str]]] = {}
+        """The changes since then."""
+        self._unheard = set(sources)
+        self._api_heard = asyncio.Event()
+        self._successors: dict[str, Pod] = {}
+        """Static pods that came back under a UID whose worker is still cleaning up."""
+        self._mirrors = Mirrors(parts.client, parts.node, index, lambda: not self._unheard)
+        self._housekeeping = Waker()
+        self._resynced_at = time.monotonic()
+        timings.watch_index(index)
+
+    async def start(self) -> None:
+        self.found = await self.pleg.first_list()
+        self._parts.health.on_change(self._retry_all)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as loops:
+                for loop in (self.pleg.run, self._mirrors.run, self._resync, self._keep_house):
+                    loops.create_task(loop(), name=f"pods/{loop.__qualname__}")
+        finally:
+            await self.tasks.close()
+
+    def problem(self) -> str:
+        """For /healthz and the watchdog. A runtime that is down is no reason to restart the agent."""
+        late = time.monotonic() - self._resynced_at > max(2 * self._parts.config.sync_frequency, _STALLED)
+        return "sync loop took longer than expected" if late else ""
+
+    # The sources' sink.
+
+    def replace(self, source: str, pods: Sequence[Pod], *, complete: bool = True) -> None:
+        if source == API:
+            self._mirrors.replace([pod for pod in pods if is_mirror(pod)])
+        present = set(map(uid_of, pods))
+        waiting = list(self._successors.values())
+        for pod in [*(worker.pod for worker in self._index.all()), *waiting]:
+            if annotation(pod, SOURCE) == source and uid_of(pod) not in present:
+                self.delete(pod)
+        for pod in pods:
+            if not is_mirror(pod):
+                self.put(pod)
+        if source == API:
+            self._api_heard.set()
+        if complete and source in self._unheard:
+            self._unheard.remove(source)
+            self._adopt_orphans(uid for uid, found in self.found.items() if found.source == source or not self._unheard)
+            self._mirrors.look_again()
+            self._housekeeping.wake()
+
+    def put(self, pod: Pod) -> None:
+        worker = self._index.workers.get(uid_of(pod))
+        if is_mirror(pod):
+            self._mirrors.put(pod)
+        elif worker is None:
+            self._begin(pod)
+        elif worker.removed:
+            self._successors[worker.uid] = pod
+        elif annotation(pod, SOURCE) != annotation(worker.pod, SOURCE) or full_name(pod) != full_name(worker.pod):
+            log.error(
+                "Two pods have one UID; the second is ignored", first=full_name(worker.pod), second=full_name(pod)
+            )
+        else:
+            worker.update(pod)
+
+    def delete(self, pod: Pod) -> None:
+        if is_mirror(pod):
+            self._mirrors.delete(pod)
+            return
+        self._successors.pop(uid_of(pod), None)
+        worker = self._index.workers.get(uid_of(pod))
+        if worker and not worker.removed and annotation(pod, SOURCE) == annotation(worker.pod, SOURCE):
+            worker.remove()
+            self._index.unlist(worker)
+
+    # Workers.
+
+    def _begin(self, pod: Pod) -> None:
+        uid, name, before = uid_of(pod), (pod["metadata"]["namespace"], pod["metadata"]["name"]), []
+        if is_static(pod):  # an older version of it may run, and need not wait for its source to be complete
+            static = ((other, found) for other, found in self.found.items() if found.source != API and other != uid)
+            self._adopt_orphans(other for other, found in static if (found.namespace, found.name) == name)
+            before = self._index.static_named(name)
+        self._launch(pod, self.found.pop(uid, None if is_static(pod) else Listing()), before)
+        if is_static(pod):
+            self._mirrors.connect(name)
+
+    def _launch(self, pod: Pod, listing: Listing | None, before: Sequence[Worker] = ()) -> Worker:
+        worker = Worker(self._parts, self, pod, listing, before)
+        for change in self._stirred.pop(worker.uid, ()):
+            worker.notice(*change)
+        self._index.add(worker)
+        self.tasks.spawn(self._attend(worker), full_name(pod))
+        return worker
+
+    async def _attend(self, worker: Worker) -> None:
+        await worker.run()
+        self._index.drop(worker)
+        if successor := self._successors.pop(worker.uid, None):
+            self._begin(successor)
+
+    def _adopt_orphans(self, uids: Iterable[str]) -> None:
+        for uid in list(uids):
+            found = self.found.pop(uid, None)
+            known = found or Listing()
+            log.v(
+                0 if known.ready else 2,
+                "Removing a pod that no source has",
+                pod=f"{known.namespace}/{known.name}",
+                uid=uid,
+            )
+            _orphans.inc()
+            pod: Pod = {
+                "metadata": {"namespace": known.namespace, "name": known.name, "uid": uid},
+                "spec": {"containers": [], "terminationGracePeriodSeconds": _LONGEST_GRACE},
+                "status": {},
+            }
+            pod["metadata"]["annotations"] = {SOURCE: known.source or API}
+            worker = self._launch(pod, found)
+            worker.remove()
+            self._index.unlist(worker)
+
+    def _notice(self, uid: str, identity: str, kind: str) -> bool:
+        if worker := self._index.workers.get(uid):
+            return worker.notice(identity, kind)
+        if uid in self.found or (self._unheard and kind == STARTED):
+            self._stirred.setdefault(uid, []).append((identity, kind))
+        elif kind == STARTED:
+            self._housekeeping.wake()
+        return False
+
+    async def until_admissible(self, worker: Worker) -> None:
+        """Running pods have reserved their room by the time that any other is judged, since a list is taken whole."""
+        if not is_static(worker.pod):
+            if not worker.adopted:
+                await self._node_synced.wait()
+        elif worker.adopted and self._parts.client:  # its mirror knows whether it was ready
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._api_heard.wait(), _MIRROR_PATIENCE)
+
+    def advanced(self, worker: Worker) -> None:
+        if is_static(worker.pod):
+            self._mirrors.look_again()
+            for other in self._index.static_named(name_of(worker)):
+                other.wake()
+
+    def _retry_all(self) -> None:
+        for worker in self._index.workers.values():
+            worker.retry()
+
+    async def _resync(self) -> None:
+        """A guard against a missed wake-up, in batches that keep the loop responsive."""
+        while True:
+            await asyncio.sleep(self._parts.config.sync_frequency)
+            for count, worker in enumerate([each for each in self._index.all() if each.active], 1):
+                worker.wake()
+                if count % 50 == 0:
+                    await asyncio.sleep(0.05)
+            self._resynced_at = time.monotonic()
+
+    # Housekeeping.
+
+    async def _known_uids(self) -> set[str]:
+        paths = self._parts.config.paths
+        on_disk = await in_thread(lambda: [*cleanup.pod_folders(paths), *cleanup.log_folders(paths)])
+        return {*self._index.workers, *self.found, *on_disk}
+
+    async def _keep_house(self) -> None:
+        while True:
+            await self._housekeeping.wait(_HOUSEKEEPING)
+            if self._unheard:
+                continue
+            self._stirred.clear()
+            paths, workers = self._parts.config.paths, self._index.workers
+            try:
+                present = {*await in_thread(cleanup.pod_folders, paths), *await self._parts.cgroups.list_pods()}
+                self._adopt_orphans({*present, *self.pleg.pod_uids()} - workers.keys())
+                await in_own_thread(cleanup.remove_stray_logs, paths, workers)
+            except (CgroupError, OSError) as error:
+                log.error("Cannot clean up after pods that are gone", err=error)
+            self._limit_dead_containers()
+            await asyncio.sleep(1)
+
+    def _limit_dead_containers(self) -> None:
+        if (most := self._parts.config.maximum_dead_containers) < 0:
+            return
+        workers = list(self._index.all())
+        dead = [(each, worker) for worker in workers for each in worker.runtime.instances if each.state is State.EXITED]
+        oldest = sorted(dead, key=lambda pair: -pair[0].created_at)[most:]
+        for worker in {worker for _, worker in oldest}:
+            worker.driver.remove(worker.pod, [each for each, owner in oldest if owner is worker], [])
+
+    # PodControl.
+
+    async def end(self, uid: str, ending: Ending) -> None:
+        if worker := self._index.workers.get(uid):
+            worker.end(ending)
+            await worker.released.wait()
+
+    async def flush_statuses(self) -> None:
+        await asyncio.gather(*(worker.publisher.flush() for worker in list(self._index.all())))
+
+    async def collect_garbage(self) -> None:
+        """Gives up the containers of finished pods, and every earlier run of the others."""
+        for worker in list(self._index.all()):
+            if worker.stopped.is_set():
+                worker.driver.remove(worker.pod, list(worker.runtime.instances), [])
+            else:
+                worker.driver.tidy(worker.pod, 0)
+        await asyncio.gather(*(worker.driver.actions.wait_for(TIDY) for worker in list(self._index.all())))

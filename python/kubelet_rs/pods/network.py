@@ -1,0 +1,118 @@
+"""A pod's host name, hosts file and resolver settings. Pure."""
+
+from collections.abc import Sequence
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json, Pod
+
+_MOST_SERVERS, _MOST_SEARCHES, _MOST_SEARCH_CHARACTERS = 3, 32, 2048
+_LOCAL_NAMES = (
+    "127.0.0.1\tlocalhost",
+    "::1\tlocalhost ip6-localhost ip6-loopback",
+    "fe00::0\tip6-localnet",
+    "fe00::0\tip6-mcastprefix",
+    "fe00::1\tip6-allnodes",
+    "fe00::2\tip6-allrouters",
+)
+
+
+def _names(pod: Pod, cluster_domain: str) -> tuple[str, str]:
+    """The short name, and the full one if the pod has a subdomain."""
+    spec, meta = pod["spec"], pod["metadata"]
+    short = spec.get("hostname") or meta["name"]
+    short = short[:63].rstrip("-.") if len(short) > 63 else short
+    subdomain = spec.get("subdomain")
+    return short, f"{short}.{subdomain}.{meta['namespace']}.svc.{cluster_domain}" if subdomain else ""
+
+
+def host_name(pod: Pod, cluster_domain: str) -> str:
+    """Raises ValueError."""
+    short, full = _names(pod, cluster_domain)
+    if not (full and pod["spec"].get("setHostnameAsFQDN")):
+        return short
+    if len(full) > 64:
+        raise ValueError(
+            f"failed to construct FQDN from pod hostname and cluster domain, FQDN {full} is too long"
+            f" (64 characters is the max, {len(full)} characters requested)"
+        )
+    return full
+
+
+def hosts_file(pod: Pod, cluster_domain: str, ips: Sequence[str], node_hosts: str) -> str:
+    if pod["spec"].get("hostNetwork"):
+        text = f"# Kubernetes-managed hosts file (host network).\n{node_hosts}"
+    else:
+        short, full = _names(pod, cluster_domain)
+        own = ("\t".join(filter(None, (ip, full, short))) for ip in ips)
+        text = "".join(f"{line}\n" for line in ("# Kubernetes-managed hosts file.", *_LOCAL_NAMES, *own))
+    if aliases := pod["spec"].get("hostAliases"):
+        text += "\n# Entries added by HostAliases.\n"
+        text += "".join(f"{each['ip']}\t" + "\t".join(each.get("hostnames", ())) + "\n" for each in aliases)
+    return text
+
+
+def _by_name(options: Sequence[str]) -> list[str]:
+    return list({option.partition(":")[0]: option for option in options}.values())
+
+
+def parse_resolv_conf(text: str) -> Json:
+    """As CRI's DNSConfig. The last search line counts, and the last value of an option."""
+    found: Json = {"servers": [], "searches": [], "options": []}
+    for keyword, *values in filter(None, map(str.split, text.split("\n"))):
+        if keyword == "nameserver":
+            found["servers"] += values[:1]
+        elif keyword == "search":
+            found["searches"] = [value.removesuffix(".") for value in values if value != "."]
+        elif keyword == "options":
+            found["options"] = _by_name([*found["options"], *values])
+    return found
+
+
+def _within_limits(dns: Json, warnings: list[tuple[str, str]]) -> Json:
+    servers, searches = (list(dict.fromkeys(dns[key])) for key in ("servers", "searches"))
+    kept = [each for each in searches[:_MOST_SEARCHES] if len(each) <= 253]
+    while len(" ".join(kept)) > _MOST_SEARCH_CHARACTERS:
+        kept.pop()
+    if kept != searches:
+        message = "Search Line limits were exceeded, some search paths have been omitted, the applied search line is: "
+        warnings.append(("DNSConfigForming", message + " ".join(kept)))
+    if len(servers) > _MOST_SERVERS:
+        message = (
+            "Nameserver limits were exceeded, some nameservers have been omitted, the applied nameserver line is: "
+        )
+        warnings.append(("DNSConfigForming", message + " ".join(servers[:_MOST_SERVERS])))
+    return {"servers": servers[:_MOST_SERVERS], "searches": kept, "options": dns["options"]}
+
+
+def dns_config(
+    pod: Pod, config: Config, resolv_conf: str, node_ips: Sequence[str]
+) -> tuple[Json, list[tuple[str, str]]]:
+    """CRI's DNSConfig, and the reason and message of each warning."""
+    spec, dns, warnings = pod["spec"], parse_resolv_conf(resolv_conf), list[tuple[str, str]]()
+    policy = spec.get("dnsPolicy", "ClusterFirst")
+    clustered = policy == "ClusterFirstWithHostNet" or (policy == "ClusterFirst" and not spec.get("hostNetwork"))
+    if policy == "None":
+        dns = parse_resolv_conf("")
+    elif clustered and config.cluster_dns:
+        domain = config.cluster_domain
+        own = [f"{pod['metadata']['namespace']}.svc.{domain}", f"svc.{domain}", domain] if domain else []
+        dns = {"servers": list(config.cluster_dns), "searches": own + dns["searches"], "options": ["ndots:5"]}
+    else:
+        if clustered:
+            message = (
+                'kubelet does not have ClusterDNS IP configured and cannot create Pod using "ClusterFirst" policy.'
+            )
+            warnings.append(("MissingClusterDNS", f'{message} Falling back to "Default" policy.'))
+        if not config.resolv_conf:  # the resolver's own default is this machine
+            servers = ["::1" if ":" in ip else "127.0.0.1" for ip in node_ips] or ["127.0.0.1"]
+            dns |= {"servers": servers, "searches": ["."]}
+    more = spec.get("dnsConfig", {})
+    options = (
+        f"{each['name']}:{each['value']}" if each.get("value") else each["name"] for each in more.get("options", ())
+    )
+    dns = {
+        "servers": dns["servers"] + more.get("nameservers", []),
+        "searches": dns["searches"] + more.get("searches", []),
+        "options": _by_name([*dns["options"], *options]),
+    }
+    return _within_limits(dns, warnings), warnings

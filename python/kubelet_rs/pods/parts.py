@@ -1,0 +1,38 @@
+"""The lower parts that every pod's worker acts through."""
+
+from dataclasses import dataclass
+
+from kubelet_rs.apiserver.client import ApiClient
+from kubelet_rs.apiserver.objects import ObjectCache
+from kubelet_rs.apiserver.tokens import Tokens
+from kubelet_rs.cgroups.manager import Cgroups
+from kubelet_rs.config.settings import Config
+from kubelet_rs.images.manager import Images
+from kubelet_rs.model.views import NodeView
+from kubelet_rs.pods.admission import Admission
+from kubelet_rs.pods.environment import Environments
+from kubelet_rs.probes.manager import Probes
+from kubelet_rs.resources.manager import Resources
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.health import RuntimeHealth
+from kubelet_rs.support.events import Recorder
+from kubelet_rs.volumes.manager import Volumes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Parts:
+    config: Config
+    recorder: Recorder
+    node: NodeView
+    client: ApiClient | None
+    objects: ObjectCache | None
+    tokens: Tokens | None
+    cri: Cri
+    health: RuntimeHealth
+    cgroups: Cgroups
+    images: Images
+    volumes: Volumes
+    resources: Resources
+    probes: Probes
+    environments: Environments
+    admission: Admission

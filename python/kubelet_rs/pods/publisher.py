@@ -1,0 +1,149 @@
+"""Keeps one pod's status in the API server equal to the newest one reported.
+
+Each pod has at most one write in flight, so its writes stay in order and merge, and no pod waits for another. What to
+write is decided against what the watch last showed, so another writer's change is put right.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+from typing import Any, cast
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError
+from kubelet_rs.model.api import Json, Pod, PodStatus
+from kubelet_rs.model.pods import full_name, uid_of
+from kubelet_rs.support import metrics
+from kubelet_rs.support.backoff import Backoff
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Scope, Waker
+
+log = get_logger(__name__)
+
+_PASSING_CONDITIONS = ("PodResizePending", "PodResizeInProgress")
+_NO_CAUSE = {"reason": None, "message": None}
+_REPLACE = {"$patch": "replace"}
+_seconds = metrics.histogram(
+    "kubelet_pod_status_sync_duration_seconds",
+    "Time from a new status to its arrival in the API server.",
+    buckets=(0.01, 0.05, 0.1, 0.5, 1, 5, 10, 20, 30, 45, 60),
+)
+
+
+def status_patch(wanted: Mapping[str, Any], current: Mapping[str, Any]) -> Json | None:
+    """A strategic merge patch, or None if `current` says all that `wanted` does. Others' conditions are left alone.
+
+    It restates every field of ours, so the result is right even if `current` was out of date.
+    """
+    have = {each["type"]: each for each in current.get("conditions", ())}
+    ours = wanted.get("conditions", ())
+    stale = [kind for kind in _PASSING_CONDITIONS if kind in have and all(each["type"] != kind for each in ours)]
+    same = all(current.get(key) == value for key, value in wanted.items() if key != "conditions")
+    if same and not stale and all(have.get(each["type"]) == each for each in ours):
+        return None
+    patch = dict(wanted)
+    if ours:
+        patch["conditions"] = [_NO_CAUSE | each for each in ours] + [
+            {"$patch": "delete", "type": kind} for kind in stale
+        ]
+        order = dict.fromkeys([*(kind for kind in have if kind not in stale), *(each["type"] for each in ours)])
+        mine = [each["type"] for each in ours]
+        patch["$setElementOrder/conditions"] = [
+            {"type": kind} for kind in (*(k for k in order if k not in mine), *mine)
+        ]
+    for key in ("podIPs", "hostIPs"):
+        if key in wanted:
+            patch[key] = [*wanted[key], _REPLACE]
+    return patch
+
+
+def _version(pod: Pod) -> int:
+    text = pod["metadata"].get("resourceVersion", "")
+    return int(text) if text.isdecimal() else 0
+
+
+class Publisher:
+    __slots__ = ("_client", "_due", "_echo", "_tasks", "_waker", "_wanted", "_writer", "target")
+
+    def __init__(self, client: ApiClient | None, tasks: Scope) -> None:
+        self._client, self._tasks = client, tasks
+        self.target: Pod | None = None
+        """The object to write to, which for a static pod is its mirror."""
+        self._wanted: PodStatus | None = None
+        self._echo: Pod | None = None
+        """What the API server made of the wanted status. It may drop fields, and asking again would not help."""
+        self._due = math.inf
+        self._waker = Waker()
+        self._writer: asyncio.Task[None] | None = None
+
+    def aim(self, target: Pod | None) -> None:
+        """The object as the watch shows it, or None once it is gone."""
+        if (
+            target
+            and self.target
+            and uid_of(target) == uid_of(self.target)
+            and _version(target) < _version(self.target)
+        ):
+            return
+        self.target = target
+        self._write_within(0 if self._writer is None else math.inf)
+
+    def report(self, status: PodStatus, delay: float = 0.0) -> None:
+        """With a `delay`, a status that is about to be outdated waits for the one that follows it."""
+        if status != self._wanted:
+            self._wanted, self._echo = status, None
+        elif self._writer is None:
+            return
+        self._write_within(delay)
+
+    def _patch(self) -> Json | None:
+        target, echo = self.target, self._echo
+        if not (self._client and target and self._wanted):
+            return None
+        if echo and uid_of(echo) == uid_of(target) and echo["status"] == target["status"]:
+            return None
+        return status_patch(self._wanted, target["status"])
+
+    def _write_within(self, delay: float) -> None:
+        if self._writer is None and self._patch():
+            self._writer, self._due = self._tasks.spawn(self._write(), "status"), math.inf
+        if (due := time.monotonic() + delay) < self._due:
+            self._due = due
+            self._waker.wake()
+
+    async def flush(self) -> None:
+        """Returns once the API server has the newest status, or no longer has the pod."""
+        self._write_within(0)
+        if self._writer:
+            await asyncio.wait([self._writer])
+
+    async def _write(self) -> None:
+        backoff, began = Backoff(0.2, 5), time.monotonic()
+        try:
+            while self._client and (target := self.target) and (patch := self._patch()):
+                if (left := self._due - time.monotonic()) > 0:
+                    await self._waker.wait(min(left, 1))
+                    self._due = min(self._due, began + 1)
+                    continue
+                wanted, self._due, meta = self._wanted, math.inf, target["metadata"]
+                path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/status"
+                try:
+                    reply = cast(
+                        Pod, await self._client.patch(path, {"metadata": {"uid": meta["uid"]}, "status": patch})
+                    )
+                except ApiError as error:
+                    if error.status == 404 or (error.status in (409, 422) and "uid" in error.message.lower()):
+                        return
+                    log.v(0 if error.status else 2, "Cannot update a pod's status", pod=full_name(target), err=error)
+                    await backoff.sleep()
+                    self._due = 0
+                    continue
+                _seconds.observe(time.monotonic() - began)
+                began = time.monotonic()
+                version = reply["metadata"]["resourceVersion"]
+                echo: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": reply["status"]}
+                self._echo = echo if wanted is self._wanted and status_patch(wanted or {}, reply["status"]) else None
+                if self.target and uid_of(self.target) == meta["uid"] and _version(echo) > _version(self.target):
+                    self.target = echo
+        finally:
+            self._writer = None

@@ -1,0 +1,182 @@
+"""One pod's part of the runtime, read by ID and only where it may have changed.
+
+Actions and notices mark IDs as stale at any time; only the pod's worker reads. It reads until nothing is stale, and so
+never plans from a reading that is older than its last action.
+"""
+
+import asyncio
+import dataclasses
+import math
+import os
+import time
+
+from kubelet_rs.logs.reader import read_tail
+from kubelet_rs.model.api import Json
+from kubelet_rs.model.runtime import Instance, PodRuntime, Sandbox, State
+from kubelet_rs.runtime import labels
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.lists import READ_TIMEOUT, list_pod
+from kubelet_rs.runtime.pleg import DIED, REMOVED, STARTED
+from kubelet_rs.runtime.records import Listing, to_instance, to_sandbox
+from kubelet_rs.support.tasks import in_thread
+
+_MESSAGE_BYTES, _LOG_LINES, _LOG_BYTES = 4096, 80, 2048
+_OOM_LAG = 0.25
+"""The runtime may learn of an OOM kill only after the exit that it caused."""
+
+
+def _last_words(status: Json) -> str:
+    """The termination message, or with FallbackToLogsOnError the end of a failed container's log."""
+    annotations, text = status["annotations"], ""
+    inside = annotations.get(labels.MESSAGE_PATH)
+    try:
+        for path in (mount["host_path"] for mount in status["mounts"] if mount["container_path"] == inside):
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC), "rb") as file:
+                file.seek(max(os.fstat(file.fileno()).st_size - _MESSAGE_BYTES, 0))
+                text = (file.read(_MESSAGE_BYTES) or b"").decode(errors="replace")
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        return f"Error on reading termination log {inside}: {error}"
+    if not text and status["exit_code"] and annotations.get(labels.MESSAGE_POLICY) == "FallbackToLogsOnError":
+        try:
+            return read_tail(status["log_path"], _LOG_LINES, _LOG_BYTES)
+        except OSError as error:
+            return f"Error on reading termination message from logs: {error}"
+    return text
+
+
+class Reading:
+    __slots__ = ("_containers", "_cri", "_doubtful", "_list", "_notices", "_sandboxes", "_uid", "runtime")
+
+    def __init__(self, cri: Cri, uid: str, listing: Listing | None) -> None:
+        """Without a `listing`, the first reading asks the runtime for one."""
+        self._cri, self._uid = cri, uid
+        self.runtime = PodRuntime()
+        self._list = listing is None
+        self._sandboxes = set(listing.sandboxes if listing else ())
+        self._containers = dict(listing.containers if listing else {})
+        self._notices: dict[str, str] = {}
+        self._doubtful: dict[str, str] = {}
+
+    @property
+    def settles_in(self) -> float:
+        """Seconds until the last reading is worth repeating."""
+        return _OOM_LAG if self._doubtful else math.inf
+
+    def sandbox_changed(self, sandbox_id: str) -> None:
+        self._sandboxes.add(sandbox_id)
+
+    def container_changed(self, instance_id: str, sandbox_id: str) -> None:
+        self._containers[instance_id] = sandbox_id
+
+    def lost_track(self) -> None:
+        """After a failed call, there may be something whose ID we never learned."""
+        self._list = True
+
+    def sandbox_released(self, sandbox_id: str) -> None:
+        stopped = (
+            dataclasses.replace(each, ready=False, released=True) if each.id == sandbox_id else each
+            for each in self.runtime.sandboxes
+        )
+        self.runtime = PodRuntime(tuple(stopped), self.runtime.instances)
+
+    def removed(self, identity: str) -> None:
+        sandboxes, instances = self.runtime.sandboxes, self.runtime.instances
+        self.runtime = PodRuntime(
+            tuple(each for each in sandboxes if each.id != identity),
+            tuple(each for each in instances if identity not in (each.id, each.sandbox_id)),
+        )
+
+    def _find(self, identity: str) -> Sandbox | Instance | None:
+        known: list[Sandbox | Instance] = [*self.runtime.instances, *self.runtime.sandboxes]
+        return next((each for each in known if each.id == identity), None)
+
+    def _is_news(self, known: Sandbox | Instance | None, kind: str) -> bool:
+        if known is None or kind == REMOVED:
+            return (known is None) != (kind == REMOVED)
+        if isinstance(known, Sandbox):
+            return known.ready and kind == DIED
+        return known.state is not State.EXITED and not (kind == STARTED and known.running)
+
+    def notice(self, identity: str, kind: str) -> bool:
+        """Note a change that the runtime announced. Returns whether the last reading lacks it."""
+        if kind != REMOVED and self._notices.get(identity) == DIED:
+            return False
+        self._notices[identity] = kind  # kept even if it is no news, since a reading may be on its way
+        return self._is_news(self._find(identity), kind)
+
+    def _weigh_notices(self, creating: bool) -> None:
+        notices, self._notices = self._notices, {}
+        for identity, kind in notices.items():
+            known = self._find(identity)
+            if known is None and (creating or identity in self._containers or identity in self._sandboxes):
+                self._notices[identity] = kind  # its ID is about to be known
+            elif not self._is_news(known, kind):
+                continue
+            elif isinstance(known, Instance):
+                self._containers[identity] = known.sandbox_id
+            elif known:
+                self._sandboxes.add(identity)
+            else:
+                self._list = True
+
+    async def refresh(self, creating: bool) -> None:
+        """Raises RpcError. `creating` says that an action in flight is making a sandbox or container."""
+        self._weigh_notices(creating)
+        self._containers, self._doubtful = self._containers | self._doubtful, {}
+        while self._list or self._sandboxes or self._containers:
+            listing, sandboxes, containers = self._list, self._sandboxes, self._containers
+            self._list, self._sandboxes, self._containers = False, set(), {}
+            try:
+                if listing:
+                    listed = await list_pod(self._cri, self._uid)
+                    sandboxes |= {*listed.sandboxes, *(each.id for each in self.runtime.sandboxes)}
+                    containers |= listed.containers | {each.id: each.sandbox_id for each in self.runtime.instances}
+                await self._read(sandboxes, containers)
+            except BaseException:
+                self._list |= listing
+                self._sandboxes |= sandboxes
+                self._containers |= containers
+                raise
+            self._weigh_notices(creating)
+
+    async def _read(self, sandbox_ids: set[str], container_ids: dict[str, str]) -> None:
+        asked = [
+            *map(self._read_sandbox, sandbox_ids),
+            *(self._read_container(*pair) for pair in container_ids.items()),
+        ]
+        found = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
+        released = {each.id for each in self.runtime.sandboxes if each.released}
+        sandboxes = [each for each in self.runtime.sandboxes if each.id not in sandbox_ids]
+        for each in found:
+            if isinstance(each, Sandbox):
+                sandboxes.append(dataclasses.replace(each, ready=False, released=True) if each.id in released else each)
+        instances = [each for each in self.runtime.instances if each.id not in container_ids]
+        instances += [each for each in found if isinstance(each, Instance)]
+        # Counts come before times, since the clock may have been set back between two runs.
+        self.runtime = PodRuntime(
+            tuple(sorted(sandboxes, key=lambda each: (each.attempt, each.created_at), reverse=True)),
+            tuple(sorted(instances, key=lambda each: (each.restart_count, each.created_at), reverse=True)),
+        )
+
+    async def _read_sandbox(self, sandbox_id: str) -> Sandbox | Instance | None:
+        reply = await self._cri.call_if_present(
+            "PodSandboxStatus", {"pod_sandbox_id": sandbox_id}, timeout=READ_TIMEOUT
+        )
+        return to_sandbox(reply["status"]) if reply and reply["status"] else None
+
+    async def _read_container(self, instance_id: str, sandbox_id: str) -> Sandbox | Instance | None:
+        reply = await self._cri.call_if_present("ContainerStatus", {"container_id": instance_id}, timeout=READ_TIMEOUT)
+        if not reply or not (status := reply["status"]):
+            return None
+        if status["state"] == State.EXITED.value:
+            status["message"] = ": ".join(filter(None, (status["message"], await in_thread(_last_words, status))))
+        instance = to_instance(status, sandbox_id)
+        if (
+            instance.exit_code == 137
+            and instance.reason == "Error"
+            and 0 <= time.time() - instance.finished_at < _OOM_LAG
+        ):
+            self._doubtful[instance_id] = sandbox_id
+        return instance

@@ -1,0 +1,67 @@
+"""CRI's PodSandboxConfig and ContainerConfig, put together from their parts. Pure; the functions raise ValueError."""
+
+from collections.abc import Mapping
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Container, Json, Pod
+from kubelet_rs.model.expansion import expand
+from kubelet_rs.pods.fit import dotted
+from kubelet_rs.pods.network import host_name
+from kubelet_rs.runtime import labels
+
+
+def _port_mappings(pod: Pod) -> list[Json]:
+    spec, found = pod["spec"], {}
+    lasting = (*(each for each in spec.get("initContainers", ()) if each.get("restartPolicy")), *spec["containers"])
+    for container in lasting:
+        for port in container.get("ports", ()):
+            key = (port.get("protocol", "TCP"), port["containerPort"], port.get("hostPort", 0), port.get("hostIP", ""))
+            found[container["name"], key] = dict(
+                zip(("protocol", "container_port", "host_port", "host_ip"), key, strict=True)
+            )
+    return list(found.values())
+
+
+def _sysctls(pod: Pod, config: Config) -> dict[str, str]:
+    spec = pod["spec"]
+    shared = {"net": spec.get("hostNetwork"), "kernel": spec.get("hostIPC"), "fs": spec.get("hostIPC")}
+    for_all = {name: value for name, value in config.pod_sysctls.items() if not shared.get(name.partition(".")[0])}
+    return for_all | {
+        dotted(each["name"]): each["value"] for each in spec.get("securityContext", {}).get("sysctls", ())
+    }
+
+
+def sandbox_config(pod: Pod, config: Config, attempt: int, dns: Json, linux: Json) -> Json:
+    meta = pod["metadata"]
+    return {
+        "metadata": {"name": meta["name"], "namespace": meta["namespace"], "uid": meta["uid"], "attempt": attempt},
+        "hostname": "" if pod["spec"].get("hostNetwork") else host_name(pod, config.cluster_domain),
+        "log_directory": config.paths.log_folder(pod),
+        "dns_config": dns,
+        "port_mappings": _port_mappings(pod),
+        "labels": meta.get("labels", {}) | labels.pod_labels(pod),
+        "annotations": meta.get("annotations"),
+        "linux": linux | {"sysctls": _sysctls(pod, config)},
+    }
+
+
+def _raw(text: str) -> str | bytes:
+    """A Secret's value need not be text, and reaches the container as the bytes that it is."""
+    return text if text.isascii() else text.encode(errors="surrogateescape")
+
+
+def container_config(pod: Pod, container: Container, restart_count: int, variables: Mapping[str, str]) -> Json:
+    name = container["name"]
+    return {
+        "metadata": {"name": name, "attempt": restart_count},
+        "command": [_raw(expand(word, variables)) for word in container.get("command", ())],
+        "args": [_raw(expand(word, variables)) for word in container.get("args", ())],
+        "working_dir": container.get("workingDir"),
+        "envs": [{"key": key, "value": _raw(value)} for key, value in variables.items()],
+        "labels": labels.pod_labels(pod) | {labels.CONTAINER_NAME: name},
+        "annotations": labels.container_annotations(pod, container, restart_count),
+        "log_path": f"{name}/{restart_count}.log",
+        "stdin": container.get("stdin"),
+        "stdin_once": container.get("stdinOnce"),
+        "tty": container.get("tty"),
+    }

@@ -1,0 +1,381 @@
+"""The one task that owns an incarnation of a pod, from its admission until nothing is left of it.
+
+Others only set a field and wake it. Its phases only move forward: arriving, running, terminating, terminated, gone.
+Each phase is safe to repeat, so after an unexpected exception it is simply entered again.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol
+
+from kubelet_rs import _native
+from kubelet_rs.apiserver.client import ApiError
+from kubelet_rs.cgroups.errors import CgroupError
+from kubelet_rs.model.api import Pod, PodStatus
+from kubelet_rs.model.pods import SEEN, full_name, is_static, is_terminal, subject, uid_of
+from kubelet_rs.model.references import object_references
+from kubelet_rs.model.runtime import PodRuntime, State
+from kubelet_rs.model.views import Ending, MountedVolume, Refusal
+from kubelet_rs.pods import timings
+from kubelet_rs.pods.actions import ActionError
+from kubelet_rs.pods.cleanup import remove_records
+from kubelet_rs.pods.driver import Driver
+from kubelet_rs.pods.facts import SANDBOX, TIDY, VOLUMES, Facts, outcome
+from kubelet_rs.pods.parts import Parts
+from kubelet_rs.pods.publisher import Publisher
+from kubelet_rs.pods.reading import Reading
+from kubelet_rs.pods.sizing import Sizing
+from kubelet_rs.pods.status import End, Surroundings, pod_status, refused_status
+from kubelet_rs.pods.stopping import Grace
+from kubelet_rs.resources.errors import ResourceError
+from kubelet_rs.runtime import labels
+from kubelet_rs.runtime.pleg import DIED
+from kubelet_rs.runtime.records import Listing
+from kubelet_rs.support.backoff import Backoff
+from kubelet_rs.support.clock import parse_time
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Scope, Waker, in_own_thread
+from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.volumes.errors import VolumeError
+from kubelet_rs.volumes.teardown import remove_pod_folder
+
+log = get_logger(__name__)
+
+_SOON_OUTDATED = 0.7
+"""How long a status may wait for the one that an action in flight is about to bring."""
+_DEADLINE = Ending("DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
+
+
+class Crew(Protocol):
+    """What a worker needs to know about the other pods."""
+
+    @property
+    def tasks(self) -> Scope: ...
+    async def until_admissible(self, worker: "Worker") -> None:
+        """Returns once the node knows enough to judge the pod, or to resume it."""
+
+    def advanced(self, worker: "Worker") -> None:
+        """The pod has got its turn, or has stopped."""
+
+
+class Worker:
+    def __init__(self, parts: Parts, crew: Crew, pod: Pod, listing: Listing | None, before: Sequence["Worker"]) -> None:
+        """`listing` is None if it is not known. `before` is the static pods of the same name, which must stop first."""
+        self._parts, self._crew, self._before, self._asked = parts, crew, list(before), pod
+        self.uid, self.adopted = uid_of(pod), bool(listing and listing.ready)
+        self._waker, self._reading = Waker(), Reading(parts.cri, self.uid, listing)
+        self._sizing = Sizing(parts, pod, adopted=self.adopted)
+        self.pod: Pod = self._sizing.allocated(pod)
+        self.status: PodStatus = pod["status"]
+        self.driver = Driver(parts, pod, self._reading, self._sizing, self._waker.wake)
+        self.publisher = Publisher(parts.client, crew.tasks)
+        self.has_turn = self.active = self.removed = self._spec_changed = False
+        self.stopped, self.released = asyncio.Event(), asyncio.Event()
+        self.ending: Ending | None = None
+        self.refusal: Refusal | None = None
+        self.grace: Grace | None = None
+        self._outcome: str | None = None
+        self._deletion_grace: int | None = None
+        if not is_static(pod):
+            self.publisher.aim(pod)
+        if self.adopted:
+            parts.admission.reserve(self, self.pod)
+        self._heed_deletion(pod)
+
+    @property
+    def runtime(self) -> PodRuntime:
+        return self._reading.runtime
+
+    @property
+    def volumes(self) -> Mapping[str, MountedVolume]:
+        return self.driver.volumes
+
+    # What others may do.
+
+    def wake(self) -> None:
+        self._waker.wake()
+
+    def inputs_changed(self) -> None:
+        """Something that volumes or failed actions depend on is new."""
+        self.driver.volumes_due = 0
+        self.retry()
+
+    def retry(self) -> None:
+        self.driver.actions.retry_now()
+        self.wake()
+
+    def room_freed(self) -> None:
+        self._spec_changed = True
+        self.wake()
+
+    def notice(self, identity: str, kind: str) -> bool:
+        news, idle = self._reading.notice(identity, kind), not self.driver.actions.busy
+        if news and (idle or kind == DIED):  # the end of an action wakes the worker anyway
+            self.wake()
+        return news and idle and kind == DIED and not self.grace
+
+    def update(self, pod: Pod) -> None:
+        old, meta = self._asked, pod["metadata"]
+        meta["annotations"][SEEN] = old["metadata"]["annotations"][SEEN]
+        respecified = pod["spec"] != old["spec"]
+        if not respecified:
+            pod["spec"] = old["spec"]  # one copy, by which others can tell that nothing has changed
+        relabelled = any(meta.get(key) != old["metadata"].get(key) for key in ("labels", "annotations"))
+        self._asked, self.pod = pod, self._sizing.allocated(pod) if respecified else {**pod, "spec": self.pod["spec"]}
+        self._spec_changed |= respecified
+        if not is_static(pod):
+            self.publisher.aim(pod)
+        self._heed_deletion(pod)
+        if respecified or relabelled:
+            self.inputs_changed()
+        elif pod["spec"].get("readinessGates") or "deletionTimestamp" in meta or is_terminal(pod["status"]):
+            self.wake()
+
+    def _heed_deletion(self, pod: Pod) -> None:
+        seconds = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+        if "deletionTimestamp" in pod["metadata"] and seconds != self._deletion_grace:
+            self._deletion_grace = seconds
+            self._stop_within(max(seconds, 1))
+
+    def _stop_within(self, seconds: int | None) -> None:
+        if self.grace is None:
+            self.grace = Grace.of(self.pod, seconds)
+        elif seconds is not None:
+            self.grace.shorten(seconds)
+        self.wake()
+
+    def end(self, ending: Ending) -> None:
+        if self.grace is None:
+            self.ending = ending
+        self._stop_within(ending.grace)
+
+    def remove(self) -> None:
+        """Its source no longer has the pod. The API server only lets go of a pod that needs no more time."""
+        self.removed = True
+        self.publisher.aim(None)
+        self._stop_within(None if is_static(self.pod) else 1)
+
+    # The pod's life.
+
+    async def run(self) -> None:
+        try:
+            for phase in (self._arrive, self._live, self._terminate, self._release, self._await_removal, self._vanish):
+                await self._persist(phase)
+        finally:
+            self.driver.actions.cancel()
+            await self.driver.actions.wait_for(*self.driver.actions.busy)
+
+    async def _persist(self, phase: Callable[[], Awaitable[None]]) -> None:
+        backoff, problem = Backoff(0.2, 10), ""
+        while True:
+            try:
+                return await phase()
+            except (ActionError, ApiError, CgroupError, OSError, ResourceError, RpcError, VolumeError) as error:
+                if problem != (problem := str(error)):
+                    log.error("A step in a pod's life failed", pod=full_name(self.pod), uid=self.uid, err=error)
+                self.driver.journal.failed("/worker", problem)
+            except Exception as error:
+                log.exception("A pod's worker failed unexpectedly", error, pod=full_name(self.pod), uid=self.uid)
+                self.driver.journal.failed("/worker", f"internal error: {error!r}")
+            await self._waker.wait(backoff.next())
+
+    async def _arrive(self) -> None:
+        parts, journal = self._parts, self.driver.journal
+        if self._before:
+            with journal.stage("turn"):
+                while not self.grace and not all(each.stopped.is_set() for each in self._before):
+                    await self._waker.wait()
+            self._before = []
+        if is_terminal(self.status):
+            self._stop_within(None)
+        if self.removed or (self.grace and not self.adopted):
+            return
+        self.has_turn = True
+        self._crew.advanced(self)
+        with journal.stage("admission"):
+            await self._crew.until_admissible(self)
+            if self.adopted:
+                if is_static(self.pod) and (mirror := self.publisher.target) and not is_terminal(mirror["status"]):
+                    self.status = mirror["status"]
+                await parts.resources.admit(self.pod, adopted=True)
+            elif not self.grace:
+                self._sizing.start_over(self._asked)
+                self.pod = self._asked
+                self.refusal = await self._unless_stopped(parts.admission.admit(self))
+        if self.refusal:
+            parts.recorder.warning(subject(self.pod), self.refusal.reason, self.refusal.message)
+            self._stop_within(None)
+        else:
+            self.active = self._spec_changed = True
+            parts.cgroups.pods_changed()
+
+    async def _unless_stopped(self, admission: Awaitable[Refusal | None]) -> Refusal | None:
+        """Admission can wait long, for a device plugin or a preemption; a deletion need not."""
+        task = asyncio.ensure_future(admission)
+        task.add_done_callback(lambda _: self.wake())
+        try:
+            while not task.done() and not self.grace:
+                await self._waker.wait()
+        finally:
+            task.cancel()
+        await asyncio.wait([task])
+        return None if task.cancelled() else task.result()
+
+    def _surroundings(self) -> Surroundings:
+        parts = self._parts
+        return Surroundings(
+            parts.health.name,
+            parts.node.ips,
+            lambda handler: parts.health.supports(handler, "recursive_read_only_mounts"),
+            parts.config.gate("PodObservedGenerationTracking"),
+            parts.config.gate("PodReadyToStartContainersCondition"),
+        )
+
+    async def _observe(self, *, stopping: bool) -> Facts:
+        return await self.driver.observe(lambda: self.pod, self.status, stopping=stopping)
+
+    def _publish(self, status: PodStatus, delay: float) -> None:
+        if status != self.status:
+            self.status = status
+        self.publisher.report(self.status, delay)
+
+    def _report(self, facts: Facts) -> None:
+        more = self._sizing.conditions(facts, self.status)
+        status = pod_status(self.pod, facts, self.status, self._surroundings(), None, more)
+        starting = status["phase"] == "Pending" and self.driver.actions.busy and not facts.failures
+        self._publish(status, _SOON_OUTDATED if starting or facts.stopping else 0)
+
+    def _time_left(self) -> float:
+        limit, since = self.pod["spec"].get("activeDeadlineSeconds"), self.status.get("startTime")
+        return parse_time(since) + limit - time.time() if limit and since else math.inf
+
+    async def _sleep(self, *seconds: float) -> None:
+        wait = min(*seconds, self.driver.actions.next_retry(), self._reading.settles_in)
+        await self._waker.wait(None if wait == math.inf else wait)
+
+    async def _live(self) -> None:
+        driver = self.driver
+        while not self.grace:
+            began, facts = time.monotonic(), await self._observe(stopping=False)
+            if self._spec_changed:
+                self._spec_changed = False
+                self._sizing.reconsider(self, self._asked)
+                self.pod = self._sizing.allocated(self._asked)
+                if self._parts.objects:
+                    self._parts.objects.hold(self.uid, object_references(self.pod))
+            if facts.busy <= {VOLUMES, TIDY} and (ended := outcome(self.pod, facts)):
+                self._outcome = ended
+                self._stop_within(None)
+            elif self._time_left() <= 0:
+                self._parts.recorder.normal(subject(self.pod), _DEADLINE.reason, _DEADLINE.message)
+                self.end(_DEADLINE)
+            elif not is_static(self.pod) and is_terminal(self._asked["status"]):  # a controller has given it up
+                self._stop_within(None)
+            if self.grace:
+                return
+            wait = driver.act(self.pod, facts)
+            self._report(facts)
+            timings.note_round(driver.journal, self.pod, self.status, began, adopted=self.adopted)
+            await self._sleep(wait, self._time_left())
+
+    def _orphan_grace(self) -> None:
+        """A static pod that was removed while no kubelet ran still gets the time that its spec gave it."""
+        given = (each.annotations.get(labels.TERMINATION_GRACE, "") for each in self.runtime.instances)
+        if self.grace and not self.pod["spec"]["containers"]:
+            self.grace.shorten(max((int(text) for text in given if text.isdecimal()), default=1))
+
+    async def _terminate(self) -> None:
+        driver, parts, grace = self.driver, self._parts, self.grace or Grace.of(self.pod)
+        finished_before = is_terminal(self.status)
+        driver.actions.cancel()
+        parts.probes.stop_liveness(self.uid)
+        await self._observe(stopping=True)
+        parts.probes.stop_liveness(self.uid)
+        self._orphan_grace()
+        while True:
+            facts = await self._observe(stopping=True)
+            alive = any(each.state in (State.RUNNING, State.UNKNOWN) for each in facts.runtime.instances)
+            # A kubelet publishes a final phase only after it has stopped the sandbox.
+            holding = any(each.ready or not (each.released or finished_before) for each in facts.runtime.sandboxes)
+            if facts.busy <= {VOLUMES}:
+                if not alive and not holding:
+                    break
+                driver.stop_everything(self.pod, grace)
+            if self.active and not self.removed and not finished_before:
+                self._report(facts)
+            await self._sleep(
+                driver.tend_volumes(self.pod) if alive and self.volumes and SANDBOX in facts.busy else math.inf
+            )
+        driver.actions.cancel()
+        parts.admission.release(self.uid)
+        self.active = False
+        driver.forget(self.pod)
+        parts.cgroups.pods_changed()
+        if not self.removed and not finished_before:
+            self._publish(self._final_status(facts), 0)
+        self.stopped.set()
+        self._crew.advanced(self)
+
+    def _final_status(self, facts: Facts) -> PodStatus:
+        around = self._surroundings()
+        if self.refusal and not facts.runs:
+            return refused_status(self.pod, self.refusal, self.status, facts.now, around)
+        ending = (
+            Ending(self.refusal.reason, f"Pod was rejected: {self.refusal.message}") if self.refusal else self.ending
+        )
+        given = self._asked["status"]["phase"] if is_terminal(self._asked["status"]) else None
+        phase = given or ("Failed" if ending else self._outcome or outcome(self.pod, facts) or "Failed")
+        return pod_status(self.pod, facts, self.status, around, End(phase, ending))
+
+    async def _release(self) -> None:
+        parts, driver = self._parts, self.driver
+        with driver.journal.stage("teardown"):
+            while VOLUMES in driver.actions.busy:
+                await self._waker.wait()
+            driver.volumes = {}
+            steps = (
+                parts.volumes.tear_down(self.uid),
+                parts.cgroups.remove_pod(self.uid),
+                parts.resources.unprepare(self.uid),
+            )
+            for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
+                raise error
+            if self.ending and self.ending.reason == "Evicted":  # its files are what the node may be short of
+                await remove_records(parts.cri, parts.config.paths, self.pod, self._reading, self.runtime.instances, ())
+        self.released.set()
+
+    async def _await_removal(self) -> None:
+        client, meta, deleted = self._parts.client, self.pod["metadata"], False
+        while not self.removed:
+            if client and self._deletion_grace is not None and not deleted:
+                with self.driver.journal.stage("deletion"):
+                    await self.publisher.flush()
+                    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self.uid}}
+                    try:
+                        await client.delete(
+                            f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}", options, parse=False
+                        )
+                    except ApiError as error:
+                        if error.status not in (404, 409):
+                            raise
+                deleted = True
+                continue
+            await self._reading.refresh(creating=False)
+            self.driver.tidy(self.pod, self._parts.config.maximum_dead_containers_per_container)
+            if not self.removed and (deleted or self._deletion_grace is None):
+                await self._sleep(math.inf)
+
+    async def _vanish(self) -> None:
+        parts, paths = self._parts, self._parts.config.paths
+        while self.driver.actions.busy:
+            await self._waker.wait()
+        await self._reading.refresh(creating=False)
+        await remove_records(parts.cri, paths, self.pod, self._reading, self.runtime.instances, self.runtime.sandboxes)
+
+        def remove_files() -> None:
+            _native.remove_tree(paths.log_folder(self.pod))
+            remove_pod_folder(paths.pod(self.uid))
+
+        await in_own_thread(remove_files)

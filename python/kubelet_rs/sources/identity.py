@@ -1,0 +1,133 @@
+"""Which UID a static pod has, and its last good manifest. Both are kept in one file for each source.
+
+A static pod's UID is a hash of its manifest, and the Go kubelet's hash is of its own internal structs. So where a pod
+of the same name runs under a UID that we did not give it, we look for evidence that it came from this very manifest,
+and keep its UID if there is some.
+"""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+
+import orjson
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import HASH, MIRROR, SEEN, SOURCE
+from kubelet_rs.runtime.records import Listing
+from kubelet_rs.sources.manifests import Manifest
+from kubelet_rs.support.clock import parse_time
+from kubelet_rs.support.files import write_atomically
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import in_thread
+
+log = get_logger(__name__)
+
+_VERSION = 1
+_ASK_SECONDS = 3.0
+
+
+def _comparable(pod: Json) -> object:
+    notes = pod["metadata"].get("annotations", {})
+    own = {key: value for key, value in notes.items() if key not in (HASH, MIRROR, SEEN, SOURCE)}
+    return pod["spec"], own
+
+
+async def _mirror_agrees(client: ApiClient | None, manifest: Manifest, uid: str) -> bool:
+    """Whether the mirror of the running pod is what this manifest would give, as far as can be told.
+
+    A dry run makes the API server fill in the defaults that it gave the mirror.
+    """
+    if client is None:
+        return False
+    namespace, name = manifest.key
+    pods = f"/api/v1/namespaces/{namespace}/pods"
+    try:
+        async with asyncio.timeout(_ASK_SECONDS):
+            mirror = await client.get(f"{pods}/{name}", urgent=True)
+            if mirror["metadata"].get("annotations", {}).get(MIRROR) != uid:
+                return False
+            meta = manifest.document["metadata"]
+            trial = {
+                "name": f"trial-{manifest.digest}",
+                "labels": meta.get("labels", {}),
+                "annotations": meta.get("annotations", {}) | {MIRROR: uid},
+                "ownerReferences": mirror["metadata"].get("ownerReferences"),
+            }
+            body = {"metadata": trial, "spec": manifest.document["spec"]}
+            would_be = await client.post(f"{pods}?dryRun=All", body, urgent=True)
+    except (ApiError, TimeoutError) as error:
+        log.v(2, "Cannot compare a manifest with its mirror pod", manifest=manifest.origin, err=error)
+        return False
+    labelled = would_be["metadata"].get("labels", {}).items() <= mirror["metadata"].get("labels", {}).items()
+    return labelled and _comparable(would_be) == _comparable(mirror)
+
+
+def _untouched_since(manifest: Manifest, listing: Listing) -> bool:
+    try:
+        return 0 < manifest.changed_at <= parse_time(listing.seen)
+    except ValueError:
+        return False
+
+
+class Identities:
+    def __init__(self, folder: str, source: str, client: ApiClient | None, found: Mapping[str, Listing]) -> None:
+        """`found` is what the runtime held when the agent started."""
+        self._path, self._source, self._client = f"{folder}/static-pods-{source}.json", source, client
+        self._found = {uid: listing for uid, listing in found.items() if listing.source == source}
+        self._entries: list[Json] = []
+        self._saved = True
+
+    def load(self) -> list[Manifest]:
+        """The manifests that were last in force. This blocks."""
+        try:
+            with open(self._path, "rb") as file:
+                stored = orjson.loads(file.read())
+            if stored["version"] != _VERSION:
+                raise ValueError(f"version {stored['version']} is from a later release")
+            entries = [{key: each[key] for key in ("origin", "digest", "uid", "pod")} for each in stored["pods"]]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            log.warning("Cannot read the record of static pods; it is made anew", path=self._path, err=error)
+            return []
+        self._entries = entries
+        return [Manifest(each["origin"], each["pod"]) for each in entries]
+
+    async def pods(self, manifests: Sequence[Manifest]) -> list[Pod]:
+        """Gives each manifest its UID, and records that before any pod is started under it."""
+        uids = await asyncio.gather(*map(self._uid, manifests))
+        pairs = list(zip(manifests, uids, strict=True))
+        entries = [{"origin": m.origin, "digest": m.digest, "uid": uid, "pod": m.document} for m, uid in pairs]
+        if entries != self._entries or not self._saved:
+            self._entries, self._saved = entries, await in_thread(self._save, entries)
+        return [manifest.pod(self._source, uid) for manifest, uid in pairs]
+
+    def _save(self, entries: list[Json]) -> bool:
+        try:
+            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+            write_atomically(self._path, orjson.dumps({"version": _VERSION, "pods": entries}))
+        except OSError as error:
+            log.error("Cannot record the static pods", path=self._path, err=error)
+            return False
+        return True
+
+    async def _uid(self, manifest: Manifest) -> str:
+        if given := manifest.document["metadata"].get("uid"):
+            return str(given)
+        digest = manifest.digest
+        usual = next((str(each["uid"]) for each in self._entries if each["digest"] == digest), digest)
+        same_name = [uid for uid, found in self._found.items() if (found.namespace, found.name) == manifest.key]
+        if not same_name:
+            return usual
+        uid = max(same_name, key=lambda uid: (self._found[uid].ready, self._found[uid].created_at))
+        listing = self._found[uid]
+        for each in same_name:
+            del self._found[each]
+        if uid == usual or any(each["uid"] == uid for each in self._entries):
+            return usual
+        if _untouched_since(manifest, listing) or await _mirror_agrees(self._client, manifest, uid):
+            log.info("Keeping the UID of a running static pod", manifest=manifest.origin, uid=uid)
+            return uid
+        log.info("A manifest may have changed since its pod started; the pod is replaced", manifest=manifest.origin)
+        return usual

@@ -1,0 +1,1 @@
+"""A pod's volumes: setting them up, keeping them fresh, and taking them down without touching borrowed data."""

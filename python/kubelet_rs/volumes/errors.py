@@ -1,0 +1,5 @@
+"""How a volume fails."""
+
+
+class VolumeError(Exception):
+    """Its text goes into an event about the pod."""

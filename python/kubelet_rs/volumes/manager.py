@@ -1,0 +1,154 @@
+"""Sets up the volumes of a pod side by side, and takes them down.
+
+A pod's worker has at most one call in flight here. A call that is cancelled first waits for any thread that it has
+started, so that no mount appears after the teardown that follows.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from kubelet_rs.apiserver.client import ApiClient
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import all_containers, uid_of
+from kubelet_rs.model.selectors import matches_terms
+from kubelet_rs.model.views import MountedVolume, NodeView
+from kubelet_rs.support import metrics
+from kubelet_rs.support.tasks import finish, in_own_thread, in_thread
+from kubelet_rs.volumes import borrowed, scratch, teardown
+from kubelet_rs.volumes.borrowed import Request
+from kubelet_rs.volumes.claims import resolve, source_of
+from kubelet_rs.volumes.errors import VolumeError
+from kubelet_rs.volumes.projection import Projector
+
+IMAGE = "kubernetes.io/image"
+
+_seconds = metrics.histogram(
+    "storage_operation_duration_seconds",
+    "Length of operations on volumes.",
+    *("migrated", "operation_name", "status", "volume_plugin"),
+    buckets=(0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 25, 50, 120, 300, 600),
+)
+
+
+class Driver(Protocol):
+    """Sets up the kinds of volume that are not built in. Its methods raise VolumeError, and are safe to repeat."""
+
+    def handles(self, request: Request) -> bool: ...
+    async def set_up(self, pod: Pod, request: Request) -> tuple[MountedVolume, float]:
+        """The volume, and the time since the epoch at which to call again (infinity for never)."""
+
+    async def tear_down(self, uid: str) -> None:
+        """Take down all that the pod's folder shows of this driver's volumes."""
+
+
+class Outcome(NamedTuple):
+    mounted: dict[str, MountedVolume]
+    problems: dict[str, str]
+    """By the name of the volume."""
+    refresh_at: float
+    """Seconds since the epoch."""
+
+
+def used_volumes(pod: Pod) -> list[Json]:
+    """A volume that no container uses is not set up."""
+    uses = (
+        use for each in all_containers(pod) for use in (*each.get("volumeMounts", ()), *each.get("volumeDevices", ()))
+    )
+    names = {use["name"] for use in uses}
+    return [volume for volume in pod["spec"].get("volumes", ()) if volume["name"] in names]
+
+
+class Volumes:
+    def __init__(
+        self, config: Config, client: ApiClient | None, projector: Projector, node: NodeView, driver: Driver | None
+    ) -> None:
+        self._config, self._paths, self._client = config, config.paths, client
+        self._projector, self._node, self._driver = projector, node, driver
+        self._driven: dict[str, dict[str, Request]] = {}
+
+    async def set_up(self, pod: Pod, mounted: Mapping[str, MountedVolume], *, resumed: bool) -> Outcome:
+        """Set up what `mounted` lacks, and refresh the rest. `resumed` says that the pod's folder may have content."""
+        volumes = used_volumes(pod)
+        asked = (self._timed(pod, volume, mounted.get(volume["name"]), resumed) for volume in volumes)
+        results = await asyncio.gather(*asked, return_exceptions=True)
+        ready, problems, refresh_at = dict(mounted), {}, math.inf
+        for volume, result in zip(volumes, results, strict=True):
+            if isinstance(result, VolumeError | OSError):
+                problems[volume["name"]] = str(result)
+            elif isinstance(result, BaseException):
+                raise result
+            else:
+                ready[volume["name"]], refresh_at = result[0], min(refresh_at, result[1])
+        return Outcome(ready, problems, refresh_at)
+
+    async def _timed(
+        self, pod: Pod, volume: Json, had: MountedVolume | None, resumed: bool
+    ) -> tuple[MountedVolume, float]:
+        began, status, plugin = time.monotonic(), "fail-unknown", "n/a"
+        try:
+            result = await self._set_up(pod, volume, had, resumed)
+            status, plugin = "success", result[0].plugin
+            return result
+        finally:
+            if not had:
+                _seconds.labels("false", "volume_mount", status, plugin).observe(time.monotonic() - began)
+
+    async def _set_up(
+        self, pod: Pod, volume: Json, had: MountedVolume | None, resumed: bool
+    ) -> tuple[MountedVolume, float]:
+        (kind, source), name, uid, paths = source_of(volume), volume["name"], uid_of(pod), self._paths
+        if kind in scratch.PROJECTING:
+            folder = paths.volume(uid, scratch.PROJECTING[kind], name) if had or resumed else None
+            files, due = await self._projector.content(pod, kind, source, folder)
+            return await finish(
+                in_thread(scratch.set_up_projection, paths, pod, name, kind, files, self._memory())
+            ), due
+        if self._driver and (known := self._driven.get(uid, {}).get(name)):
+            return await self._driver.set_up(pod, known)
+        if had:
+            return had, math.inf
+        if kind == "emptyDir":
+            return await finish(in_thread(scratch.set_up_empty_dir, paths, pod, name, source, self._memory())), math.inf
+        if kind == "image" and self._config.gate("ImageVolume"):
+            return MountedVolume("", IMAGE, read_only=True), math.inf  # the runtime mounts it
+        request = await resolve(self._client, pod, volume)
+        if not resumed:
+            await self._check_affinity(request)
+        if request.kind in borrowed.SET_UP:
+            return await finish(in_own_thread(borrowed.SET_UP[request.kind], paths, pod, request)), math.inf
+        if not self._driver or not self._driver.handles(request):
+            raise VolumeError(f'the volume type "{request.kind}" is not supported by kubelet-rs on this node')
+        result = await self._driver.set_up(pod, request)
+        self._driven.setdefault(uid, {})[name] = request
+        return result
+
+    def _memory(self) -> int:
+        return self._node.allocatable().get("memory", 0)
+
+    async def _check_affinity(self, request: Request) -> None:
+        required = request.persistent and request.persistent["spec"].get("nodeAffinity", {}).get("required")
+        if not required or matches_terms(required, self._node.current()):
+            return
+        if not matches_terms(required, await self._node.fresh()):
+            raise VolumeError("NodeAffinity check failed: no matching NodeSelectorTerms")
+
+    async def tear_down(self, uid: str) -> None:
+        """Raises VolumeError. Needs no spec, so it serves for a pod that vanished while no kubelet ran."""
+        folder = self._paths.pod(uid)
+        self._driven.pop(uid, None)
+        try:
+            if self._driver:
+                await in_own_thread(teardown.remove_sub_paths, folder)
+                await self._driver.tear_down(uid)
+            await in_own_thread(_take_down, folder)
+        except OSError as error:
+            raise VolumeError(str(error)) from None
+
+
+def _take_down(folder: str) -> None:
+    teardown.remove_sub_paths(folder)
+    teardown.remove_volumes(folder)

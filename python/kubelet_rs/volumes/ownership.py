@@ -1,0 +1,46 @@
+"""fsGroup: giving a volume's files to the pod's group. This blocks, for long on a large volume."""
+
+import contextlib
+import os
+import stat
+
+from kubelet_rs.model.api import Pod
+
+_FOLDER_BITS = stat.S_ISGID | 0o110
+
+
+def fs_group(pod: Pod) -> int | None:
+    group: int | None = pod["spec"].get("securityContext", {}).get("fsGroup")
+    return group
+
+
+def _give(name: str, parent: int | None, group: int, bits: int) -> None:
+    """Works on a descriptor, so that a container cannot swap in a symlink to a file of the node."""
+    descriptor = os.open(name, os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, dir_fd=parent)
+    try:
+        found = os.fstat(descriptor)
+        if stat.S_ISLNK(found.st_mode):
+            return
+        mode = stat.S_IMODE(found.st_mode) | bits | (_FOLDER_BITS if stat.S_ISDIR(found.st_mode) else 0)
+        if found.st_gid != group:
+            os.chown(f"/proc/self/fd/{descriptor}", -1, group)
+        if found.st_gid != group or mode != stat.S_IMODE(found.st_mode):
+            os.chmod(f"/proc/self/fd/{descriptor}", mode)
+    finally:
+        os.close(descriptor)
+
+
+def apply_fs_group(path: str, pod: Pod, *, read_only: bool = False) -> None:
+    """The root comes last, so that with OnRootMismatch an interrupted pass is made again."""
+    if (group := fs_group(pod)) is None:
+        return
+    bits = 0o440 if read_only else 0o660
+    if pod["spec"]["securityContext"].get("fsGroupChangePolicy") == "OnRootMismatch":
+        root, wanted = os.stat(path), bits | _FOLDER_BITS
+        if root.st_gid == group and root.st_mode & wanted == wanted:
+            return
+    for _, folders, files, parent in os.fwalk(path):
+        for name in (*folders, *files):
+            with contextlib.suppress(FileNotFoundError):
+                _give(name, parent, group, bits)
+    _give(path, None, group, bits)

@@ -1,0 +1,80 @@
+"""subPath mounts that cannot leave their volume. This blocks.
+
+Links inside the volume are resolved first, and the result is then opened without following any link. What gets
+mounted is that open descriptor, so a link that a container swaps in at any moment can only make the mount fail.
+"""
+
+import contextlib
+import os
+import stat
+
+from kubelet_rs import _native
+from kubelet_rs.volumes.errors import VolumeError
+from kubelet_rs.volumes.mounting import bind, is_mount_point, unmount
+
+_FOLDER = os.O_PATH | os.O_DIRECTORY
+
+
+def _make_beneath(root: int, path: str) -> None:
+    """Missing folders get the mode of the volume's root."""
+    mode = stat.S_IMODE(os.fstat(root).st_mode)
+    with contextlib.ExitStack() as opened:
+        parent = root
+        for name in path.split("/"):
+            try:
+                os.mkdir(name, mode & 0o777, dir_fd=parent)
+                made = True
+            except FileExistsError:
+                made = False
+            parent = _native.open_beneath(parent, name, _FOLDER)
+            opened.callback(os.close, parent)
+            if made:
+                os.chmod(f"/proc/self/fd/{parent}", mode)
+
+
+def _open(volume: str, sub_path: str) -> int:
+    base = os.path.realpath(volume)
+    relative = os.path.relpath(os.path.realpath(os.path.join(base, sub_path)), base)
+    if relative.split("/")[0] == "..":
+        raise VolumeError(f'subPath "{sub_path}" leads outside its volume')
+    if relative == ".":
+        return os.open(base, os.O_PATH | os.O_CLOEXEC)
+    root = os.open(base, _FOLDER | os.O_CLOEXEC)
+    try:
+        try:
+            return _native.open_beneath(root, relative, os.O_PATH)
+        except FileNotFoundError:
+            _make_beneath(root, relative)
+            return _native.open_beneath(root, relative, os.O_PATH)
+    finally:
+        os.close(root)
+
+
+def remove_mount_point(target: str) -> None:
+    """Neither call can remove data: rmdir refuses a folder with content, and unlink a mount point."""
+    unmount(target)
+    with contextlib.suppress(FileNotFoundError):
+        (os.rmdir if stat.S_ISDIR(os.lstat(target).st_mode) else os.unlink)(target)
+
+
+def bind_sub_path(volume: str, sub_path: str, target: str) -> None:
+    """Mount a part of `volume` at `target`, in place of an older version of it."""
+    if sub_path.startswith("/") or ".." in sub_path.split("/"):
+        raise VolumeError(f"subPath \"{sub_path}\" must be relative, and must not contain '..'")
+    source = _open(volume, sub_path)
+    try:
+        found = os.fstat(source)
+        if stat.S_ISLNK(found.st_mode):
+            raise VolumeError(f'subPath "{sub_path}" turned into a link while it was being opened')
+        with contextlib.suppress(OSError):  # such as a stale NFS handle, which is mounted anew
+            if is_mount_point(target) and os.path.samestat(os.stat(target), found):
+                return
+        remove_mount_point(target)
+        os.makedirs(os.path.dirname(target), 0o750, exist_ok=True)
+        if stat.S_ISDIR(found.st_mode):
+            os.mkdir(target, 0o750)
+        else:
+            os.close(os.open(target, os.O_CREAT | os.O_WRONLY | os.O_CLOEXEC, 0o640))
+        bind(f"/proc/self/fd/{source}", target)
+    finally:
+        os.close(source)
