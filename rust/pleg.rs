@@ -1,6 +1,9 @@
 //! The relist diff: two raw list replies in, lifecycle events out.
 //!
-//! A container that is already known costs one scan of its top-level fields and one hash look-up, and no allocation.
+//! Runtimes list in no fixed order, so a relist first sums a hash of each item's ID and state. If the sum is the last
+//! one's, nothing has changed and nothing is looked up or allocated. The seed is random; the odds of a miss are 2^-64.
+
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use pyo3::prelude::*;
@@ -85,6 +88,29 @@ fn label<'a>(message: &'a [u8], labels_field: u32, key: &[u8]) -> Result<&'a [u8
     Ok(&[])
 }
 
+/// Stops once it has both, which spares it a container's labels and annotations.
+#[inline(always)]
+fn id_and_state(item: &[u8], state_field: u32) -> Result<(&[u8], u64), Malformed> {
+    let (mut reader, mut id, mut state) = (Reader(item), &[][..], None);
+    while id.is_empty() {
+        match reader.field()? {
+            Some((1, Value::Delimited(bytes))) => id = bytes,
+            Some((number, Value::Varint(value))) if number == state_field => state = Some(value),
+            Some(_) => {}
+            None => break,
+        }
+    }
+    while state.is_none() {
+        reader.skip_short_fields();
+        match reader.field()? {
+            Some((number, Value::Varint(value))) if number == state_field => state = Some(value),
+            Some(_) => {}
+            None => break,
+        }
+    }
+    Ok((id, state.unwrap_or_default()))
+}
+
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
@@ -101,17 +127,28 @@ struct Record {
 #[derive(Default)]
 pub struct Pleg {
     records: HashMap<Box<[u8]>, Record>,
+    hasher: foldhash::quality::RandomState,
+    /// Of the last good relist, unless that listed something twice, so that its order mattered.
+    digest: Option<[u64; 2]>,
 }
 
 impl Pleg {
     fn diff(&mut self, sandboxes: &[u8], containers: &[u8]) -> Result<Vec<Event>, String> {
+        let failure = |listing: &Listing, cause| format!("runtime.v1.{}: {cause}", listing.name);
+        let sum = |listing, reply| self.sum(listing, reply).map_err(|cause| failure(listing, cause));
+        let digest = Some([sum(&SANDBOXES, sandboxes)?, sum(&CONTAINERS, containers)?]);
+        if digest == self.digest {
+            return Ok(Vec::new());
+        }
+        self.digest = digest;
         for (listing, reply) in [(&SANDBOXES, sandboxes), (&CONTAINERS, containers)] {
             if let Err(cause) = self.note(listing, reply) {
+                self.digest = None;
                 self.records.retain(|_, record| {
                     record.listed = None;
                     record.reported.is_some()
                 });
-                return Err(format!("runtime.v1.{}: {cause}", listing.name));
+                return Err(failure(listing, cause));
             }
         }
         let mut events = Vec::new();
@@ -135,21 +172,25 @@ impl Pleg {
         Ok(events)
     }
 
+    fn sum(&self, listing: &Listing, reply: &[u8]) -> Result<u64, Malformed> {
+        let (mut items, mut sum) = (Reader(reply), 0u64);
+        while let Some(field) = items.field()? {
+            let (1, Value::Delimited(item)) = field else { continue };
+            sum = sum.wrapping_add(self.hasher.hash_one(id_and_state(item, listing.state_field)?));
+        }
+        Ok(sum)
+    }
+
     fn note(&mut self, listing: &Listing, reply: &[u8]) -> Result<(), Malformed> {
         let mut items = Reader(reply);
         while let Some(field) = items.field()? {
             let (1, Value::Delimited(item)) = field else { continue };
-            let (mut reader, mut id, mut state) = (Reader(item), &[][..], 0);
-            while let Some(field) = reader.field()? {
-                match field {
-                    (1, Value::Delimited(bytes)) => id = bytes,
-                    (number, Value::Varint(value)) if number == listing.state_field => state = value,
-                    _ => {}
-                }
-            }
+            let (id, state) = id_and_state(item, listing.state_field)?;
             let listed = Some((listing.state)(state));
             if let Some(record) = self.records.get_mut(id) {
-                record.listed = listed;
+                if std::mem::replace(&mut record.listed, listed).is_some() {
+                    self.digest = None;
+                }
                 continue;
             }
             let pod_uid = (listing.pod_uid)(item)?;

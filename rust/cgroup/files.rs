@@ -72,17 +72,21 @@ pub fn split(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
     Some((&text[..at], &text[at + 1..]))
 }
 
-#[inline(always)]
+/// Searching for each key is several times as fast as comparing each line with the keys.
 pub fn keyed<const N: usize>(text: &[u8], keys: [&str; N]) -> [Option<u64>; N] {
-    let mut values = [None; N];
-    for line in lines(text) {
-        // Testing for the space first rules out nearly every key without comparing it.
-        let matches = |key: &&str| line.get(key.len()) == Some(&b' ') && line.starts_with(key.as_bytes());
-        if let Some(index) = keys.iter().position(matches) {
-            values[index] = words(&line[keys[index].len()..]).next().and_then(number);
-        }
-    }
-    values
+    keys.map(|key| {
+        let whole_word = |at: &usize| (*at == 0 || text[at - 1] == b'\n') && text.get(at + key.len()) == Some(&b' ');
+        let at = if text.starts_with(key.as_bytes()) && whole_word(&0) {
+            0
+        } else {
+            memchr::memmem::find_iter(text, key).find(whole_word)?
+        };
+        number(words(lines(&text[at + key.len()..]).next()?).next()?)
+    })
+}
+
+pub fn keyed_if<const N: usize>(wanted: bool, text: &[u8], keys: [&str; N]) -> [Option<u64>; N] {
+    if wanted { keyed(text, keys) } else { [None; N] }
 }
 
 /// `254:0`.

@@ -78,7 +78,8 @@ pub fn sweep<'a>(layout: &Layout, cgroups: &'a [Py<Cgroup>], detail: Detail) -> 
         part.iter().map(|cgroup| Some((cgroup.get(), reader.as_mut()?.read(cgroup.get())?))).collect()
     };
     let wanted = (cgroups.len() / CGROUPS_PER_THREAD).min(MOST_THREADS);
-    if wanted < 2 {
+    // Threads contend for the table of open files, and cost a tenth more in all. Only a long sweep is worth that.
+    if wanted < 2 || detail < Detail::Summary {
         return work(cgroups);
     }
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(wanted));
@@ -131,7 +132,7 @@ impl<'a> Reader<'a> {
             return Some(sample);
         }
 
-        sample.cpu = if is_v2 { v2::cpu(&mut self.buffer, folder) } else { self.v1(path).cpu() };
+        sample.cpu = if is_v2 { v2::cpu(&mut self.buffer, folder, detail) } else { self.v1(path).cpu() };
         let (now, clock) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         sample.millis = u64::try_from(clock.as_millis()).unwrap_or_default();
         let age = clock.as_secs_f64() - cgroup.started;

@@ -80,18 +80,12 @@ impl Files<'_> {
 }
 
 pub fn memory(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
-    let keys = [
-        "total_rss",
-        "total_cache",
-        "total_mapped_file",
-        "total_swap",
-        "total_active_file",
-        "total_inactive_file",
-        "pgfault",
-        "pgmajfault",
-    ];
-    let [rss, cache, mapped, swap, active_file, inactive_file, faults, major_faults] =
-        buffer.keyed(folder, c"memory.stat", keys);
+    let text = buffer.read(folder, c"memory.stat").unwrap_or_default();
+    let [inactive_file, swap] = files::keyed(text, ["total_inactive_file", "total_swap"]);
+    let [rss, faults, major_faults] =
+        files::keyed_if(detail >= Detail::Brief, text, ["total_rss", "pgfault", "pgmajfault"]);
+    let [cache, mapped, active_file] =
+        files::keyed_if(detail == Detail::Everything, text, ["total_cache", "total_mapped_file", "total_active_file"]);
     let usage = buffer.number(folder, c"memory.usage_in_bytes");
     let mut memory = Memory {
         usage,

@@ -5,20 +5,27 @@ use std::os::fd::BorrowedFd;
 use super::files::{self, Buffer};
 use super::sample::{Cpu, Detail, DiskIo, Limits, Memory, Sample};
 
-pub fn cpu(buffer: &mut Buffer, folder: BorrowedFd<'_>) -> Cpu {
-    let keys = ["usage_usec", "user_usec", "system_usec", "throttled_usec", "nr_periods", "nr_throttled"];
-    let [usage, user, system, throttled, periods, throttled_periods] = buffer.keyed(folder, c"cpu.stat", keys);
+pub fn cpu(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Cpu {
+    let text = buffer.read(folder, c"cpu.stat").unwrap_or_default();
+    let [usage] = files::keyed(text, ["usage_usec"]);
+    let keys = ["user_usec", "system_usec", "throttled_usec", "nr_periods", "nr_throttled"];
+    let [user, system, throttled, periods, throttled_periods] =
+        files::keyed_if(detail == Detail::Everything, text, keys);
     let [usage, user, system, throttled] = [usage, user, system, throttled].map(|micros| micros?.checked_mul(1000));
     Cpu { usage, nano_cores: None, user, system, periods, throttled_periods, throttled }
 }
 
 pub fn memory(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
-    let keys = ["anon", "file", "kernel", "file_mapped", "active_file", "inactive_file", "pgfault", "pgmajfault"];
-    let [rss, cache, kernel, mapped, active_file, inactive_file, faults, major_faults] =
-        buffer.keyed(folder, c"memory.stat", keys);
+    let usage = buffer.number(folder, c"memory.current");
+    let text = buffer.read(folder, c"memory.stat").unwrap_or_default();
+    let [inactive_file] = files::keyed(text, ["inactive_file"]);
+    let [rss, cache, faults, major_faults] =
+        files::keyed_if(detail >= Detail::Brief || usage.is_none(), text, ["anon", "file", "pgfault", "pgmajfault"]);
+    let [kernel, mapped, active_file] =
+        files::keyed_if(detail == Detail::Everything, text, ["kernel", "file_mapped", "active_file"]);
     let mut memory = Memory {
-        // The root has no such file, and the sum is what v1 counts for its root.
-        usage: buffer.number(folder, c"memory.current").or_else(|| rss?.checked_add(cache?)),
+        // The root has no memory.current, and the sum is what v1 counts for its root.
+        usage: usage.or_else(|| rss?.checked_add(cache?)),
         swap: buffer.number(folder, c"memory.swap.current"),
         rss,
         cache,

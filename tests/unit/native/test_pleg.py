@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -58,8 +59,27 @@ def test_order_and_duplicates_do_not_matter():
         assert pleg.relist(b"".join(replies + replies[:9]), b"") == []
 
 
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
+def test_fields_may_come_in_any_order(order):
+    fields = [("id", "c"), ("state", "CONTAINER_EXITED"), ("labels", {UID: "pod"}), ("annotations", {"x": "y" * 300})]
+    reply = encode("runtime.v1.ListContainersResponse", {"containers": [dict(fields[n] for n in order)]})
+    assert Pleg().relist(b"", reply) == [("pod", "c", "ContainerDied")]
+
+
 def test_the_last_mention_wins():
     assert Pleg().relist(b"", containers(c=1) + containers(c=2)) == [("pod", "c", "ContainerDied")]
+
+
+def test_the_same_mentions_in_another_order_can_be_a_change():
+    pleg = Pleg()
+    pleg.relist(b"", containers(c=0) + containers(c=1))
+    assert pleg.relist(b"", containers(c=1) + containers(c=0)) == [("pod", "c", "ContainerChanged")]
+
+
+def test_two_containers_that_swap_states_are_both_noticed():
+    pleg = Pleg()
+    pleg.relist(b"", containers(a=1, b=2))
+    assert pleg.relist(b"", containers(a=2, b=1)) == [("pod", "a", "ContainerDied"), ("pod", "b", "ContainerStarted")]
 
 
 def test_containers_of_no_pod_are_ignored():
