@@ -1,0 +1,128 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+from resource_fakes import Index, Recorder, Runtime, View, container, pod
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.images import collector
+from kubelet_rs.transport.rpc import RpcError
+
+DIGEST = "sha256:" + "d" * 64
+
+
+class Rig:
+    """A runtime whose image disk holds 1,000 bytes."""
+
+    def __init__(self):
+        self.images, self.containers, self.removed, self.available, self.now = {}, [], [], 1000, 0.0
+        self.index, self.events = Index(), Recorder()
+        self.cri = Runtime(
+            ListImages=lambda _: {"images": list(self.images.values())},
+            ListContainers=lambda _: {"containers": self.containers},
+            ImageFsInfo={"image_filesystems": [{"fs_id": {"mountpoint": "/images"}}]},
+            RemoveImage=self.remove,
+        )
+
+    def add(self, *names, **fields):
+        for name in names:
+            tags = [f"docker.io/library/{name}:latest"]
+            self.images[f"sha256:{name}"] = {"id": f"sha256:{name}", "repo_tags": tags, "size": 40, **fields}
+
+    def remove(self, request):
+        name = request["image"]["image"].removeprefix("sha256:")
+        if name == "stuck":
+            return RpcError("UNKNOWN", "busy")
+        self.available += self.images.pop(f"sha256:{name}")["size"]
+        self.removed.append(name)
+        return {}
+
+    def collector(self, **settings):
+        return collector.ImageCollector(Config(**settings), self.cri, self.index, self.events)
+
+
+@pytest.fixture
+def rig(monkeypatch):
+    rig = Rig()
+    monkeypatch.setattr(collector, "time", SimpleNamespace(monotonic=lambda: rig.now))
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_blocks=1000, f_frsize=1, f_bavail=rig.available))
+    return rig
+
+
+async def test_only_images_that_nothing_needs_are_removed(rig):
+    rig.add("unused", "dead", "waiting", "finished", "volume", "sandbox", "infra", "stuck")
+    rig.add("pinned", pinned=True)
+    rig.add("digest", repo_digests=[f"example.com/app@{DIGEST}"])
+    rig.containers.append({"image_ref": "sha256:dead", "state": "CONTAINER_EXITED"})
+    containers = (
+        container(image="waiting"),
+        container("b", image=f"example.com/app:1@{DIGEST}"),
+        container("c", image="!"),
+    )
+    rig.index.append(View(pod("a", *containers, volumes=[{"name": "v", "image": {"reference": "volume"}}])))
+    rig.index.append(View(pod("b", container(image="finished")), active=False))
+    rig.cri.replies["Status"] = {"info": {"config": '{"sandboxImage": "sandbox"}'}}
+    await rig.collector(pod_infra_container_image="docker.io/infra").free_all()
+    assert rig.removed == ["unused", "finished"]
+
+
+async def test_the_image_of_a_running_sandbox_is_kept(rig):
+    rig.add("pause")
+    rig.cri.replies["ListPodSandbox"] = {"items": [{"id": "box"}]}
+    rig.cri.replies["PodSandboxStatus"] = {"info": {"info": '{"image": "pause"}'}}
+    await rig.collector().free_all()
+    assert rig.removed == []
+
+
+async def test_nothing_is_removed_while_it_is_unknown_what_is_in_use(rig):
+    rig.add("one")
+    rig.cri.replies["ListContainers"] = RpcError("UNAVAILABLE", "down")
+    await rig.collector().free_all()
+    assert rig.removed == []
+
+
+async def test_a_pod_that_arrives_during_a_collection_keeps_its_image(rig):
+    rig.add("first", "second")
+    arriving = View(pod("late", container(image="second")))
+    rig.cri.replies["RemoveImage"] = lambda request: rig.index.append(arriving) or rig.remove(request)
+    await rig.collector().free_all()
+    assert rig.removed == ["first"]
+
+
+async def test_removal_starts_at_the_high_mark_goes_by_last_use_and_stops_at_the_low_mark(rig):
+    rig.add("recent", "earlier", "never")
+    images = rig.collector()
+    for rig.now, name in ((1, "earlier"), (2, "recent")):
+        rig.containers, rig.available = [{"image_ref": f"sha256:{name}"}], 160
+        assert (await images.collect(), rig.removed) == ("", [])
+    rig.containers, rig.available = [], 150
+    assert (await images.collect(), rig.removed) == ("", ["never", "earlier"])
+
+
+async def test_a_new_image_is_spared_and_the_shortfall_is_reported(rig):
+    images = rig.collector()
+    await images.collect()
+    rig.add("new")
+    rig.available = 100
+    assert "Attempted to free 100 bytes, but only found 0 bytes" in await images.collect()
+    assert [reason for _, reason, _ in rig.events] == ["FreeDiskSpaceFailed"]
+    rig.now = 120
+    await images.collect()
+    assert rig.removed == ["new"]
+
+
+async def test_a_high_mark_of_100_never_removes_for_space(rig):
+    rig.add("one")
+    rig.available = 0
+    assert (await rig.collector(image_gc_high_threshold_percent=100).collect(), rig.removed) == ("", [])
+
+
+async def test_age_counts_from_the_last_use_and_not_from_before_the_start(rig):
+    rig.add("idle", "used")
+    images = rig.collector(image_maximum_gc_age=600.0)
+    rig.now, rig.containers = 500, [{"image_ref": "sha256:used"}]
+    await images.collect()
+    assert rig.removed == []
+    rig.now, rig.containers = 601, []
+    await images.collect()
+    assert rig.removed == ["idle"]

@@ -1,0 +1,83 @@
+import asyncio
+import threading
+import time
+
+import pytest
+
+from kubelet_rs.stats import disks, roster
+from kubelet_rs.stats.disks import Meter, Meters
+from kubelet_rs.support.files import Mount
+
+
+def counting(period=60, **options):
+    counts = iter(range(1, 100))
+    return Meter(lambda _: {"n": next(counts)}, "path", period, **options)
+
+
+@pytest.fixture
+async def meters(monkeypatch):
+    monkeypatch.setattr(disks, "HEAD_START", 0.0)
+    meters = Meters()
+    yield meters
+    await meters.close()
+
+
+async def test_a_first_reading_is_waited_for_and_a_due_one_is_not(meters):
+    meter = counting()
+    for _ in range(2):
+        await meters.refresh([meter], 5)
+        assert meter.reading == {"n": 1}
+    meter.taken -= 61
+    await meters.refresh([meter], 5)
+    assert meter.reading == {"n": 1}
+    while meter.busy:
+        await asyncio.sleep(0.001)
+    assert meter.reading == {"n": 2}
+
+
+@pytest.mark.parametrize(("age", "max_age"), [(600, None), (6, 5)])
+async def test_a_reading_that_is_too_old_to_use_is_waited_for(meters, age, max_age):
+    meter = counting()
+    meter.taken = time.monotonic() - age
+    await meters.refresh([meter], 5, max_age=max_age)
+    assert meter.reading == {"n": 1}
+
+
+async def test_a_costly_walk_is_repeated_less_often(meters):
+    meter = counting(period=10)
+    meter.taken, meter.cost = time.monotonic() - 100, 30.0
+    await meters.refresh([meter], 5, max_age=5)
+    assert (meter.reading, meter.busy) == (None, False)
+
+
+async def test_a_hung_file_system_holds_one_thread_and_no_other_meter(meters):
+    calls, release = [], threading.Event()
+    hung, other = Meter(lambda path: calls.append(path) or release.wait(), "nfs", 0, may_hang=True), counting()
+    while not (other.reading and calls):
+        await meters.refresh([hung, other], 0.01)
+        await asyncio.sleep(0.001)
+    await meters.refresh([hung], 5)
+    release.set()
+    assert calls == ["nfs"]
+
+
+def test_what_cannot_be_measured_is_unknown(tmp_path):
+    meter = Meter(disks.contents, str(tmp_path), 0)
+    meter.take()
+    assert (meter.reading["usedBytes"], meter.reading["inodesUsed"]) == (0, 0)
+    tmp_path.rmdir()
+    meter.take()
+    assert meter.reading is None
+
+
+def test_only_plain_upper_folders_of_root_overlays_are_walked(monkeypatch):
+    table = [
+        ("/run/task/a/rootfs", "overlay", "rw,lowerdir=/l,upperdir=/snapshots/2/fs,workdir=/w"),
+        ("/run/task/relative/rootfs", "overlay", "rw,upperdir=2/fs"),
+        ("/run/task/escaped/rootfs", "overlay", "rw,upperdir=/a\\040b,workdir=/w"),
+        ("/run/task/device/rootfs", "ext4", "rw"),
+        ("/storage/layer/merged", "overlay", "rw,upperdir=/storage/layer/diff"),
+    ]
+    mounts = [Mount(point, kind, "", "/", "0:1", "", options, False) for point, kind, options in table]
+    monkeypatch.setattr(roster, "read_mounts", lambda: mounts)
+    assert roster.writable_layers() == {"a": "/snapshots/2/fs"}
