@@ -29,6 +29,7 @@ from kubelet_rs.eviction.signals import (
 from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.pods import full_name, is_critical, subject, uid_of
 from kubelet_rs.model.resources import qos_class
+from kubelet_rs.model.selectors import tolerates
 from kubelet_rs.model.views import Ending, PodControl, PodIndex, PodView, Refusal
 from kubelet_rs.stats.disks import Layout
 from kubelet_rs.stats.provider import Stats, Topic
@@ -49,21 +50,12 @@ FREEING_SECONDS = 120.0
 CACHE_SECONDS = 1.0
 _CACHE_MARGIN = 32 << 20
 _ABOUT: dict[str, Topic] = {MEMORY: "memory", PIDS: "pids"}
-_MEMORY_TAINT = "node.kubernetes.io/memory-pressure"
+_MEMORY_TAINT = {"key": "node.kubernetes.io/memory-pressure", "effect": "NoSchedule"}
 
-# A gauge only because the client library would add _total to a counter's name.
-_evictions = metrics.gauge("kubelet_evictions", "Pods evicted since the start, by signal.", "eviction_signal")
+_evictions = metrics.counter("kubelet_evictions", "Pods evicted, by signal.", "eviction_signal")
 _stats_age = metrics.histogram(
     "kubelet_eviction_stats_age_seconds", "Age of the node's figures when they led to an eviction.", "eviction_signal"
 )
-
-
-def _tolerates_memory_pressure(toleration: Json) -> bool:
-    return (
-        toleration.get("effect", "") in ("", "NoSchedule")
-        and toleration.get("key", "") in ("", _MEMORY_TAINT)
-        and (toleration.get("operator") == "Exists" or not toleration.get("value"))
-    )
 
 
 def _unread(view: PodView) -> bool:
@@ -105,10 +97,9 @@ class Eviction:
         conditions = sorted(self._pressure.conditions)
         if not conditions or is_critical(pod):
             return None
-        if conditions == ["MemoryPressure"]:
-            tolerations = pod["spec"].get("tolerations", ())
-            if qos_class(pod) != "BestEffort" or any(map(_tolerates_memory_pressure, tolerations)):
-                return None
+        welcome = qos_class(pod) != "BestEffort" or tolerates(pod["spec"].get("tolerations", ()), _MEMORY_TAINT)
+        if conditions == ["MemoryPressure"] and welcome:
+            return None
         return Refusal(REASON, f"The node had condition: [{' '.join(conditions)}]. ")
 
     async def run(self) -> None:

@@ -14,15 +14,16 @@ from dataclasses import dataclass
 from kubelet_rs.config.settings import Config
 from kubelet_rs.images.reference import parse_reference
 from kubelet_rs.model.api import Json, Pod
-from kubelet_rs.model.pods import all_containers
+from kubelet_rs.model.pods import all_containers, uid_of
 from kubelet_rs.model.views import PodIndex
 from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.lists import list_everything
 from kubelet_rs.runtime.sandbox_image import sandbox_image
 from kubelet_rs.support import metrics
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import in_thread
-from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.transport.rpc import RpcError, decode
 
 log = get_logger(__name__)
 
@@ -145,17 +146,24 @@ class ImageCollector:
         return sorted(unused, key=lambda one: (self._records[one["id"]].last_used, self._records[one["id"]].first_seen))
 
     async def _used_by_runtime(self) -> set[str]:
-        ready = {"filter": {"state": {"state": "SANDBOX_READY"}}}
-        sandboxes = (await self._cri.call("ListPodSandbox", ready))["items"]
-        newest = max(sandboxes, key=lambda sandbox: sandbox["created_at"])["id"] if sandboxes else ""
+        sandboxes, listed = await list_everything(self._cri, self._uids)
+        ready = [
+            one
+            for one in decode("runtime.v1.ListPodSandboxResponse", sandboxes)["items"]
+            if one["state"] == "SANDBOX_READY"
+        ]
+        newest = max(ready, key=lambda sandbox: sandbox["created_at"])["id"] if ready else ""
         self._sandbox_image = await sandbox_image(self._cri, newest) or self._sandbox_image
-        containers = (await self._cri.call("ListContainers"))["containers"]
+        containers = decode("runtime.v1.ListContainersResponse", listed)["containers"]
         names = {
             name
             for container in containers
             for name in (container["image_id"], container["image_ref"], (container["image"] or {}).get("image", ""))
         }
         return names | set(map(_full_name, names))
+
+    async def _uids(self) -> list[str]:
+        return [uid_of(view.pod) for view in self._index.all()]
 
     def _wanted(self) -> set[str]:
         names = {name for view in self._index.all() if view.active for name in _images_of(view.pod)}
