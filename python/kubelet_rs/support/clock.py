@@ -5,7 +5,8 @@ import time
 from datetime import datetime
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_PART = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNITS)})")
+_PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})")
+_DURATION = re.compile(f"(?:{_PART.pattern})+")
 
 
 def format_time(seconds: float) -> str:
@@ -26,10 +27,9 @@ def parse_duration(text: str) -> float:
     body = text[1:] if text[:1] in ("+", "-") else text
     if body == "0":
         return 0.0
-    parts = _PART.findall(body)
-    if not parts or "".join(number + unit for number, unit in parts) != body:
+    if not _DURATION.fullmatch(body):
         raise ValueError(f'"{text}" is not a duration such as 30s or 1h5m')
-    return (-1 if text[0] == "-" else 1) * sum(float(number) * _UNITS[unit] for number, unit in parts)
+    return (-1 if text[0] == "-" else 1) * sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(body))
 
 
 def format_duration(seconds: float) -> str:
