@@ -93,8 +93,8 @@ class FileSettings:
         for key, value in mapping.items():
             path = prefix + key
             if "." in key or not (path in _BY_PATH or path in _PARENTS):
-                alike = {"meant": known for known in _BY_PATH if known.lower() == path.lower() and known != path}
-                self._warn("Ignoring an unknown field", file=file, field=path, **alike)
+                meant = next((known for known in _BY_PATH if known.lower() == path.lower() and known != path), "")
+                self._warn("Ignoring an unknown field", file=file, field=path, **({"meant": meant} if meant else {}))
             elif path in _BY_PATH:
                 yield _BY_PATH[path], value
             elif value is None:

@@ -86,7 +86,8 @@ _HONOURED = """
     SupplementalGroupsPolicy SystemdWatchdog TopologyManagerPolicyBetaOptions UserNamespacesSupport
 """
 _REFUSED = """
-    AllowOverwriteTerminationGracePeriodSeconds CPUManagerPolicyAlphaOptions CSIVolumeHealth ClusterTrustBundleProjection
+    AllowOverwriteTerminationGracePeriodSeconds CPUManagerPolicyAlphaOptions CSIVolumeHealth
+    ClusterTrustBundleProjection
     ComponentFlagz ComponentStatusz ContainerRestartRules ContainerStopSignals DRAConsumableCapacity DRAExtendedResource
     EnvFiles GitRepoVolumeDriver HostnameOverride InPlacePodVerticalScalingExclusiveCPUs
     InPlacePodVerticalScalingExclusiveMemory KubeletEnsureSecretPulledImages MemoryQoS PodAndContainerStatsFromCRI

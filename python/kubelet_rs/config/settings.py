@@ -46,6 +46,9 @@ class Config(
     def configz(self) -> Json:
         """The settings as a KubeletConfiguration, without its apiVersion and kind, and with header values hidden."""
         document = self.document()
+        document["authentication"].setdefault("x509", {})
+        if not self.eviction_hard:
+            del document["evictionHard"]
         if self.static_pod_url_header:
             document["staticPodURLHeader"] = {name: ["<masked>"] for name in self.static_pod_url_header}
         return document

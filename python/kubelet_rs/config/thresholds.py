@@ -53,7 +53,7 @@ def _resolve(quantity: int | None, share: float | None, capacity: int) -> int:
 
 def _amount(name: str, signal: str, text: str) -> tuple[int | None, float | None]:
     if text.endswith("%"):
-        if not re.fullmatch(r"[0-9]+\.?[0-9]*|\.[0-9]+", text[:-1]) or float(text[:-1]) > 100:
+        if not re.fullmatch(r"[0-9]+(\.[0-9]*)?|\.[0-9]+", text[:-1]) or float(text[:-1]) > 100:
             raise SettingError(name, f'{signal}: "{text}" is not a percentage from 0% to 100%')
         return None, float(text[:-1]) / 100
     try:
@@ -66,9 +66,11 @@ def _amount(name: str, signal: str, text: str) -> tuple[int | None, float | None
 
 def _grace(config: Config, signal: str) -> float:
     name = "eviction_soft_grace_period"
+    if signal not in config.eviction_soft_grace_period:
+        raise SettingError(
+            "eviction_soft", f"{signal}: a soft threshold needs a grace period in evictionSoftGracePeriod"
+        )
     try:
-        if signal not in config.eviction_soft_grace_period:
-            raise ValueError("a soft threshold needs a grace period")
         if (seconds := parse_duration(config.eviction_soft_grace_period[signal])) < 0:
             raise ValueError("must not be negative")
     except ValueError as error:

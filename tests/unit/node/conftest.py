@@ -1,0 +1,3 @@
+from fake_api import api, spawn
+
+__all__ = ["api", "spawn"]
