@@ -1,0 +1,60 @@
+# Each target does its own set-up. Those that run pods need root on Debian.
+PYTHON ?= python3
+TOOLS := build/tools/bin
+AGENT := $(CURDIR)/build/agent/bin/kubelet-rs
+SOURCES := pyproject.toml Cargo.toml Cargo.lock $(shell find python rust -type f -not -name '*.so' -not -name '*.pyc')
+
+need = @command -v $(1) >/dev/null || { echo "make: $(2) is required, and $(1) is not on the PATH" >&2; exit 1; }
+as-root = @[ "$$(id -u)" = 0 ] || { echo "make: this runs containers, so it needs root" >&2; exit 1; }
+
+.PHONY: demo test lint unit acceptance wheel cluster-tools clean
+
+demo: $(AGENT)
+	$(as-root)
+	demo/run $(AGENT)
+
+test: cluster-tools lint unit acceptance
+
+lint: $(AGENT)
+	$(TOOLS)/ruff check
+	$(TOOLS)/ruff format --check
+	cargo fmt --check
+	PYO3_PYTHON=$(CURDIR)/$(TOOLS)/python cargo clippy --quiet --all-targets -- -D warnings
+	$(TOOLS)/mypy
+	$(TOOLS)/python -m mypy.stubtest --mypy-config-file pyproject.toml kubelet_rs._native
+	$(TOOLS)/lint-imports --no-logo
+
+unit: $(AGENT)
+	PYO3_PYTHON=$(CURDIR)/$(TOOLS)/python cargo test --quiet
+	$(TOOLS)/pytest
+	$(TOOLS)/pytest bench/test_hot_paths.py --benchmark-disable -k '100 and not 1000'
+
+acceptance: cluster-tools $(AGENT)
+	tests/lab/suite $(AGENT)
+
+wheel: $(AGENT)
+
+cluster-tools:
+	$(call need,micromamba,micromamba)
+	$(as-root)
+
+$(TOOLS)/maturin: pyproject.toml
+	$(call need,$(PYTHON),Python 3.11 or later)
+	$(call need,cargo,Rust)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "make: Python 3.11 or later is required")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { apt-get -qq update && apt-get -qq install -y python3-venv; }
+	$(PYTHON) -m venv build/tools
+	$(TOOLS)/pip install --quiet --disable-pip-version-check uv
+	$(TOOLS)/uv pip install --quiet --python $(TOOLS)/python -r pyproject.toml --group dev
+	@touch $@
+
+# The wheel, installed once beside the tools and once alone, as an operator would have it.
+$(AGENT): $(TOOLS)/maturin $(SOURCES)
+	rm -f dist/*.whl
+	$(TOOLS)/maturin build --quiet --release --interpreter $(TOOLS)/python --out dist
+	$(TOOLS)/uv pip install --quiet --python $(TOOLS)/python --reinstall-package kubelet-rs dist/*.whl
+	$(TOOLS)/uv venv --quiet --clear --python $(TOOLS)/python build/agent
+	$(TOOLS)/uv pip install --quiet --python build/agent --compile-bytecode dist/*.whl
+
+clean:
+	rm -rf build dist target
