@@ -88,6 +88,7 @@ class Watch:
             try:
                 if not self._version:
                     await self._list()
+                    await asyncio.sleep(0)  # whoever waited for the list goes first, and may cancel us
                 await self._watch()
             except ApiError as error:
                 if error.status not in (0, 429) or error.reason == "BadReply":

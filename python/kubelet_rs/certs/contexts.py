@@ -67,7 +67,7 @@ def server_context(config: Config, pair: bytes, client_authorities: bytes | None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1"])
     context.minimum_version = _VERSIONS.get(config.tls_min_version, ssl.TLSVersion.TLSv1_2)
-    # A resumed session would let a client in after its authority was removed.
+    # A ticket would let a client in after its authority was removed.
     context.options |= ssl.OP_NO_TICKET | ssl.OP_NO_RENEGOTIATION
     context.num_tickets = 0
     if ciphers := openssl_ciphers(config.tls_cipher_suites):

@@ -9,6 +9,7 @@ import contextlib
 import ipaddress
 import os
 import ssl
+import time
 from collections.abc import Callable
 
 from kubelet_rs.apiserver.client import ApiClient
@@ -50,6 +51,7 @@ class ServingCertificate:
         self._client_ca = Pem(config.authentication_x509_client_ca_file)
         self._pair = b""
         self._authorities: bytes | None = None
+        self._trusted_since = 0.0
         self._newest: ssl.SSLContext | None = None
 
     async def start(self) -> None:
@@ -84,6 +86,9 @@ class ServingCertificate:
     def _hand_over(self, connection: ssl.SSLObject | ssl.SSLSocket, name: str | None, _: object) -> int | None:
         if not self._newest:
             return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR  # the signing request is still waiting
+        if connection.session_reused and (session := connection.session) and session.time <= self._trusted_since:
+            # Its client was checked against other authorities, and the ssl module cannot empty the session cache.
+            return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
         connection.context = self._newest
         return None
 
@@ -118,6 +123,7 @@ class ServingCertificate:
     async def _reload_authorities(self) -> None:
         if (authorities := await self._read_authorities()) != self._authorities:
             self._use(self._pair, authorities)
+            self._trusted_since = time.time()
             log.info("Loaded new client authorities", file=self._client_ca.file)
 
     async def _sign_own(self) -> None:

@@ -59,7 +59,7 @@ async def test_an_immutable_object_is_not_watched_but_a_new_holder_sees_its_succ
     (await api.next()).reply(listing(thing("a", 5, immutable=True)))
     assert await reading == thing("a", 5, immutable=True)
     await asyncio.sleep(0.05)
-    assert not any(request.open for request in api.requests)
+    assert len(api.requests) == 2
 
 
 async def test_the_authorizers_lag_is_waited_out(api, cache):

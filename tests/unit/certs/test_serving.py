@@ -34,12 +34,16 @@ async def serve(tmp_path, spawn):
         listeners.append(await asyncio.start_server(greet, "127.0.0.1", 0, ssl=serving.context))
         address = listeners[-1].sockets[0].getsockname()
 
-        def visit(pair=b"", tls=None, name=None):
+        def visit(pair=b"", tls=None, name=None, sessions=None):
             tls = tls or client_context(None, pair, insecure=True)
             with (
                 contextlib.suppress(OSError),
-                tls.wrap_socket(socket.create_connection(address), server_hostname=name) as link,
+                tls.wrap_socket(
+                    socket.create_connection(address), server_hostname=name, session=sessions and sessions[0]
+                ) as link,
             ):
+                if sessions:
+                    sessions[0] = link.session
                 served = ssl.DER_cert_to_PEM_cert(link.getpeercert(True)).encode()
                 return (greeting := link.recv(100).decode()) and (greeting, pem.first_certificate(served).names)
 
@@ -79,6 +83,20 @@ async def test_new_files_reach_clients_that_send_no_name_and_a_removed_authority
     await comes_to(visit, ("bob", {"second", "127.0.0.1"}), pair=new.pair("bob"))
     assert not await visit(pair=old.pair("ann"))
     assert (await visit())[0] == "stranger"
+
+
+async def test_a_tls12_session_does_not_outlive_its_clients_authority(serve, tmp_path):
+    old, new = Authority("old"), Authority("new")
+    (tmp_path / "ca").write_bytes(old.pem)
+    visit = await serve(authentication_x509_client_ca_file=str(tmp_path / "ca"), **own_pair(tmp_path, "n"))
+    tls, sessions = client_context(None, old.pair("ann"), insecure=True), [None]
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    for _ in range(2):
+        assert (await visit(tls=tls, sessions=sessions))[0] == "ann"
+    (tmp_path / "ca").write_bytes(new.pem)
+    await comes_to(visit, ("bob", {"n", "127.0.0.1"}), pair=new.pair("bob"))
+    assert not await visit(tls=tls, sessions=sessions)
+    assert not await visit(tls=tls, sessions=sessions)  # nor by the full handshake that follows
 
 
 async def test_an_emptied_authority_file_leaves_the_last_one_in_force(serve, tmp_path, capfd):
