@@ -1,0 +1,123 @@
+"""Volumes on a real file system. Mounting needs root, as the agent does."""
+
+import os
+import subprocess
+import threading
+
+import pytest
+from pod_values import pod
+
+from kubelet_rs.volumes import teardown
+from kubelet_rs.volumes.atomic import File, write_files
+from kubelet_rs.volumes.errors import VolumeError
+from kubelet_rs.volumes.mounting import bind, is_mount_point
+from kubelet_rs.volumes.ownership import apply_fs_group
+from kubelet_rs.volumes.subpaths import bind_sub_path, remove_mount_point
+
+
+@pytest.fixture
+def root(tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "--make-private", "tmpfs", tmp_path], check=True)
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs/data").write_text("precious")
+    yield tmp_path
+    assert (tmp_path / "theirs/data").read_text() == "precious"
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_an_update_swaps_all_files_at_once_and_an_equal_one_nothing(tmp_path):
+    write_files(str(tmp_path), {"a": File(b"1", 0o644), "deep/b": File(b"2", 0o600)}, None)
+    first = os.readlink(tmp_path / "..data")
+    write_files(str(tmp_path), {"a": File(b"1", 0o644), "deep/b": File(b"2", 0o600)}, None)
+    assert os.readlink(tmp_path / "..data") == first
+    (tmp_path / "nested").mkdir()
+    write_files(str(tmp_path), {"c": File(b"3", 0o644)}, None)
+    assert set(os.listdir(tmp_path)) == {"..data", os.readlink(tmp_path / "..data"), "c", "nested"}
+
+
+def test_an_update_that_was_cut_short_is_completed(tmp_path):
+    write_files(str(tmp_path), {"a": File(b"1", 0o644)}, None)
+    (tmp_path / "a").unlink()
+    (tmp_path / "..2020_01_01_00_00_00.1").mkdir()
+    (tmp_path / "..data_tmp").symlink_to("..2020_01_01_00_00_00.1")
+    write_files(str(tmp_path), {"a": File(b"1", 0o644)}, None)
+    assert (tmp_path / "a").read_text() == "1" and len(os.listdir(tmp_path)) == 3
+
+
+@pytest.mark.parametrize("path", ["", "/etc/x", "../x", "a/../../x", "..data", ".", "x" * 256])
+def test_a_file_cannot_be_placed_outside_its_volume(tmp_path, path):
+    with pytest.raises(VolumeError, match="invalid path"):
+        write_files(str(tmp_path), {path: File(b"", 0o644)}, None)
+
+
+def test_fs_group_follows_no_link_and_trusts_a_matching_root_only_when_told_to(root):
+    volume = root / "volume"
+    volume.mkdir()
+    (volume / "link").symlink_to(root / "theirs")
+    apply_fs_group(str(volume), pod(securityContext={"fsGroup": 7}))
+    assert ((root / "theirs").stat().st_gid, (root / "theirs/data").stat().st_gid) == (0, 0)
+    (volume / "late").touch()
+    os.chown(volume / "late", 0, 0)
+    apply_fs_group(str(volume), pod(securityContext={"fsGroup": 7, "fsGroupChangePolicy": "OnRootMismatch"}))
+    assert (volume / "late").stat().st_gid == 0
+    apply_fs_group(str(volume), pod(securityContext={"fsGroup": 7}))
+    assert ((volume / "late").stat().st_gid, (volume / "late").stat().st_mode & 0o660) == (7, 0o660)
+
+
+def test_a_link_swapped_in_mid_way_never_gets_mounted(root):
+    volume, target, done = root / "volume", str(root / "target/0"), threading.Event()
+    (volume / "real").mkdir(parents=True)
+    (volume / "link").symlink_to(root / "theirs")
+
+    def swap():
+        while not done.is_set():
+            for name in ("real", "link"):
+                try:
+                    os.rename(volume / name, volume / "sub")
+                    os.rename(volume / "sub", volume / name)
+                except OSError:
+                    os.rmdir(volume / "sub")  # made on demand, while neither was in place
+
+    swapper, mounted = threading.Thread(target=swap), 0
+    swapper.start()
+    try:
+        for _ in range(300):
+            try:
+                bind_sub_path(str(volume), "sub", target)
+            except (OSError, VolumeError):
+                continue
+            mounted += 1
+            assert os.listdir(target) == []
+            remove_mount_point(target)
+    finally:
+        done.set()
+        swapper.join()
+    assert mounted
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "volumes/kubernetes.io~empty-dir/v/inner",
+        "volumes/kubernetes.io~nfs/v",
+        "volume-subpaths/v/c/0",
+        "volumes/x~y/v",
+    ],
+)
+def test_teardown_unmounts_and_never_deletes_through_a_mount(root, place):
+    (root / "pod" / place).mkdir(parents=True)
+    bind(str(root / "theirs"), str(root / "pod" / place))
+    assert is_mount_point(str(root / "pod" / place))
+    for step in (teardown.remove_sub_paths, teardown.remove_volumes, teardown.remove_pod_folder):
+        step(str(root / "pod"))
+    assert not (root / "pod").exists()
+
+
+def test_data_written_under_a_missing_mount_is_kept(root):
+    stray = root / "pod/volumes/kubernetes.io~nfs/v/file"
+    stray.parent.mkdir(parents=True)
+    stray.touch()
+    for step in (teardown.remove_volumes, teardown.remove_pod_folder):
+        with pytest.raises(VolumeError):
+            step(str(root / "pod"))
+    assert stray.exists()
