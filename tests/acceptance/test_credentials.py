@@ -1,0 +1,101 @@
+"""Pulls from a registry that wants a password."""
+
+import base64
+import http.client
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from kube import NODE, container, pod
+from machine import bind_role, create_cluster_object, restart
+from workloads import waited_with
+
+pytest_plugins = ["restore"]
+
+LOGIN = {"username": "puller", "password": "open-sesame"}
+PLUGIN_VERSION = "credentialprovider.kubelet.k8s.io/v1"
+
+
+class Guard(BaseHTTPRequestHandler):
+    """Passes requests on to the lab's registry if they carry the login."""
+
+    def do_GET(self):
+        expected = base64.b64encode(":".join(LOGIN.values()).encode()).decode()
+        status, headers, body = 401, [("WWW-Authenticate", 'Basic realm="test"'), ("Content-Length", "0")], b""
+        if self.headers["Authorization"] == f"Basic {expected}":
+            registry = http.client.HTTPConnection("127.0.0.1", 5000)
+            registry.request(self.command, self.path, headers={"Accept": self.headers["Accept"] or "*/*"})
+            reply = registry.getresponse()
+            status, headers, body = reply.status, reply.getheaders(), reply.read()
+            registry.close()
+        self.send_response_only(status)
+        for header in headers:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+
+@pytest.fixture
+def registry(ns, cleanup):
+    """The guarded registry's name."""
+    server = cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Guard))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    cleanup.callback(server.shutdown)
+    folder, url = Path(f"/run/lab/hosts/{ns.name}.test"), f"http://127.0.0.1:{server.server_port}"
+    folder.mkdir()
+    cleanup.callback(shutil.rmtree, folder)
+    (folder / "hosts.toml").write_text(f'server = "{url}"\n')
+    return folder.name
+
+
+def puller(name, registry, **spec):
+    return pod(name, container(image=f"{registry}/library/busybox:1", imagePullPolicy="Always"), **spec)
+
+
+def test_a_pull_secret_admits_only_the_pod_that_names_it(ns, registry):
+    data = {".dockerconfigjson": json.dumps({"auths": {registry: LOGIN}})}
+    ns.create("secrets", {"metadata": {"name": "login"}, "type": "kubernetes.io/dockerconfigjson", "stringData": data})
+    ns.start(puller("with", registry, imagePullSecrets=[{"name": "login"}]))
+    ns.create("pods", puller("without", registry))
+    waited_with(ns, "without", "ErrImagePull")
+
+
+def test_the_nodes_docker_config_serves_every_pod(kubelet, ns, registry, undo):
+    config = Path("/var/lib/kubelet/config.json")
+    config.write_text(json.dumps({"auths": {f"https://{registry}/v1/": LOGIN}}))
+    undo.callback(config.unlink)
+    restart(kubelet)
+    ns.start(puller("p", registry))
+
+
+def test_a_credential_provider_gets_the_pods_token_and_its_answer_is_cached(kubelet, api, ns, registry, undo, tmp_path):
+    answer = {"kind": "CredentialProviderResponse", "apiVersion": PLUGIN_VERSION, "cacheKeyType": "Registry"}
+    plugin, asked = tmp_path / "plugin", tmp_path / "asked"
+    plugin.write_text(f"#!/bin/sh\ncat >>{asked}\necho '{json.dumps(answer | {'auth': {registry: LOGIN}})}'\n")
+    plugin.chmod(0o755)
+    token = {"serviceAccountTokenAudience": "registry", "cacheType": "ServiceAccount", "requireServiceAccount": True}
+    provider = {"name": "plugin", "matchImages": ["*.test"], "defaultCacheDuration": "1h", "apiVersion": PLUGIN_VERSION}
+    provider["tokenAttributes"] = token | {"requiredServiceAccountAnnotationKeys": ["example.test/role"]}
+    config = {"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": [provider]}
+    (tmp_path / "providers.json").write_text(json.dumps(config))
+    rule = {"apiGroups": [""], "resources": ["registry"], "verbs": ["request-serviceaccounts-token-audience"]}
+    role = {"metadata": {"name": ns.name}, "rules": [rule]}
+    create_cluster_object(undo, api, "/apis/rbac.authorization.k8s.io/v1/clusterroles", role)
+    bind_role(undo, api, ns.name, ns.name, kind="User", name=f"system:node:{NODE}")
+    ns.patch("serviceaccounts", "default", {"metadata": {"annotations": {"example.test/role": "reader"}}})
+    flag = "--image-credential-provider"
+    restart(kubelet, f"{flag}-config={tmp_path}/providers.json", f"{flag}-bin-dir={tmp_path}", "-v=4")
+    for name in ("first", "second"):
+        ns.start(puller(name, registry))
+    (request,) = map(json.loads, asked.read_text().splitlines())
+    assert request["image"].startswith(f"{registry}/library/busybox")
+    assert request["serviceAccountAnnotations"] == {"example.test/role": "reader"}
+    claims = json.loads(base64.urlsafe_b64decode(request["serviceAccountToken"].split(".")[1] + "=="))
+    assert (claims["aud"], claims["kubernetes.io"]["pod"]["name"]) == (["registry"], "first")
+    log = kubelet.log.read_text()
+    assert LOGIN["password"] not in log and request["serviceAccountToken"] not in log
