@@ -1,0 +1,24 @@
+"""--eviction-reclaim-page-cache, against the real kernel."""
+
+import pytest
+from kube import IDLE, condition, container, pod
+from machine import MIB, eventually, holds, restart, total_memory
+from scrape import pod_stats
+
+pytest_plugins = ["restore"]
+
+
+@pytest.mark.beyond
+def test_page_cache_is_reclaimed_instead_of_evicting_its_pod(kubelet, ns, undo):
+    """kubernetes/kubernetes#43916: a file that is read often counts as working set."""
+
+    def working_set():
+        return pod_stats(item).get("memory", {}).get("workingSetBytes", 0)
+
+    script = f"dd if=/dev/zero of=/file bs=1M count=200 conv=fsync; cat /file /file /file >/dev/null; echo read; {IDLE}"
+    item = ns.start(pod("reader", container(script, resources={"requests": {"memory": "1Mi"}})))
+    eventually(lambda: "read" in ns.kubectl("logs", "reader") and working_set() > 160 * MIB, "the cache to be active")
+    reserved = {"memory": str(total_memory() - 400 * MIB)}
+    restart(kubelet, "--eviction-reclaim-page-cache", kubeReserved=reserved, evictionHard={"memory.available": "250Mi"})
+    eventually(lambda: 0 < working_set() < 150 * MIB, "the cache to be dropped")
+    holds(lambda: condition(ns.get("pods", "reader")), "the pod to stay")
