@@ -91,6 +91,7 @@ class Eviction:
         """By whether it is for a disk."""
         self._ending: dict[str, int] = {}
         """The grace period of each pod that has been evicted and is still there."""
+        self._all_ended_by = 0.0
         self._last_notice: dict[str, float] = {}
 
     def gate(self, pod: Pod) -> Refusal | None:
@@ -144,6 +145,9 @@ class Eviction:
             await self._free_cache(threshold)
 
         views = [view for view in self._index.all() if view.active and not is_critical(view.pod)]
+        on_their_way = (view for view in views if uid_of(view.pod) in self._ending)
+        if threshold.grace is not None and time.monotonic() < self._all_ended_by and any(on_their_way):
+            return  # what they free may be enough, and a soft threshold can wait
         if time.monotonic() - self._started < ADOPTION_SECONDS and any(map(_unread, views)):
             return
         pods = [view.pod for view in views]
@@ -213,6 +217,7 @@ class Eviction:
             self._recorder.warning(subject(pod), REASON, ending.message)
         self._ending = {other: seconds for other, seconds in self._ending.items() if self._index.get(other)}
         self._ending[uid] = grace
+        self._all_ended_by = max(self._all_ended_by, time.monotonic() + grace + CLEAN_UP_SECONDS)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace + CLEAN_UP_SECONDS):
                 await self._control.end(uid, ending)

@@ -120,6 +120,16 @@ async def test_a_soft_eviction_waits_for_its_pod_until_a_hard_threshold_hurries_
     assert await rig.settle() == [("slow", 20), ("slow", 1)]
 
 
+async def test_a_soft_threshold_takes_no_further_pod_while_one_is_on_its_way_out(rig):
+    rig.add("slow", memory=400)
+    rig.add("innocent", memory=200)
+    rig.stubborn = {"slow"}
+    rig.start(**SOFT)
+    await rig.settle()
+    rig.add("spike", memory=410)
+    assert await rig.settle() == [("slow", 20), ("spike", 1)]
+
+
 async def test_a_soft_eviction_gives_no_more_time_than_the_pod_asks(rig):
     rig.add("quick", memory=600, terminationGracePeriodSeconds=5)
     rig.start(**SOFT)
