@@ -36,6 +36,8 @@ async def run_program(
     except BaseException as error:
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
+            async with asyncio.timeout(1):  # one that is stuck in the kernel is left to the loop to reap
+                await process.wait()
         if isinstance(error, TimeoutError):
             raise ProgramError(f"{command[0]} did not end in {timeout:g} s") from None
         raise
