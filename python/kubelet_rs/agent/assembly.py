@@ -3,6 +3,7 @@
 Nothing here waits for the API server, since it may be one of this node's static pods.
 """
 
+from kubelet_rs.agent.questions import question_handlers
 from kubelet_rs.agent.supervisor import Supervisor
 from kubelet_rs.apiserver.client import ApiClient
 from kubelet_rs.apiserver.events import EventSink
@@ -23,6 +24,7 @@ from kubelet_rs.node.shutdown import Shutdown
 from kubelet_rs.node.systemd import notify_ready, run_watchdog
 from kubelet_rs.pods.admission import Admission
 from kubelet_rs.pods.environment import Environments
+from kubelet_rs.pods.explaining import ProbeNotes
 from kubelet_rs.pods.index import Index
 from kubelet_rs.pods.manager import PodManager
 from kubelet_rs.pods.parts import Parts
@@ -31,6 +33,7 @@ from kubelet_rs.resources.manager import Resources
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
 from kubelet_rs.server.app import Server
+from kubelet_rs.server.local import serve_locally
 from kubelet_rs.sources.api import follow_api
 from kubelet_rs.sources.folder import follow_folder
 from kubelet_rs.sources.identity import Identities
@@ -108,7 +111,7 @@ async def _pod_parts(
         images=Images(config, cri, recorder, objects, tokens),
         volumes=Volumes(config, client, Projector(objects, tokens, node), node, None),
         resources=resources,
-        probes=Probes(cri, recorder, index.wake),
+        probes=Probes(cri, ProbeNotes(index, recorder), index.wake),
         environments=Environments(client, objects, node),
         admission=Admission(config, node, health, resources, recorder),
     )
@@ -134,8 +137,11 @@ async def _serve(parts: Parts, loops: Supervisor, node: Node, index: Index, stat
         probe_metrics=parts.probes.metrics,
         checks={"syncloop": pods.problem},
     )
+    handlers = question_handlers(index, stats)
+    for path, handler in handlers.items():
+        server.add_json_route(path, "proxy", handler)
     await server.start()
-    loops.keep(server.run())
+    loops.keep(server.run(), serve_locally(config.paths.socket, handlers))
     if config.tracing_endpoint:
         from kubelet_rs.server.otlp import run_exporter
 

@@ -66,7 +66,7 @@ class Cgroups:
         self._reclaiming: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._check()
+        self.check()
         _version.set(2 if self.host.hierarchy.v2 else 1)
         if self._config.kubelet_cgroups:
             await _attempt("join", self._tree.move, os.getpid(), self._config.kubelet_cgroups)
@@ -87,7 +87,7 @@ class Cgroups:
             await _attempt("update", self._tree.update, name, limits)
         await self._apply({"node": (self.names.pods, self._policy.all_pods())})
 
-    def _check(self) -> None:
+    def check(self) -> None:
         hierarchy = self.host.hierarchy
         needed = ("cpu", "memory") if hierarchy.v2 else ("cpu", "cpuacct", "memory")
         if missing := [controller for controller in needed if controller not in hierarchy.mounts]:

@@ -1,10 +1,10 @@
 """From the command line to a checked Config."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kubelet_rs.config.errors import ConfigError
-from kubelet_rs.config.files import FileSettings, with_flags
+from kubelet_rs.config.files import FileSettings, Warn, with_flags
 from kubelet_rs.config.flags import parse_flags
 from kubelet_rs.config.settings import Config
 from kubelet_rs.config.thresholds import SettingError
@@ -31,16 +31,24 @@ def load_config(argv: Sequence[str]) -> Config:
         warnings.append((message, fields))
 
     try:
+        return read_config(argv, warn, _set_up_logging)
+    finally:
+        for message, fields in warnings:
+            log.warning(message, **fields)
+
+
+def read_config(argv: Sequence[str], warn: Warn, unchecked: Callable[[Config], None] | None = None) -> Config:
+    """Raises ConfigError. `unchecked` sees the settings before they are validated."""
+    flags = parse_flags(argv).values
+    try:
         files = FileSettings(flags.get("config", ""), flags.get("config_dir", ""), warn)
         config = with_flags(files, flags)
-        _set_up_logging(config)
+        if unchecked:
+            unchecked(config)
         validate(config, warn)
     except SettingError as error:
         origin = None if error.name in flags else files.origins.get(error.name)
         raise ConfigError(f"{origin}: {error}" if origin else str(error)) from None
-    finally:
-        for message, fields in warnings:
-            log.warning(message, **fields)
     return _with_reserved_cpus(config)
 
 

@@ -20,6 +20,11 @@ class Paths:
         """State that the Go kubelet has no file for."""
         return f"{self.root}/kubelet-rs"
 
+    @property
+    def socket(self) -> str:
+        """Where the agent answers `kubelet-rs pods` and `kubelet-rs explain`."""
+        return f"{self.own}/agent.sock"
+
     def pod(self, uid: str) -> str:
         return f"{self.root}/pods/{uid}"
 

@@ -78,7 +78,7 @@ class Actions:
             times = before.times + 1 if before else 1
             pause = error.retry_in or jitter(min(_FIRST_RETRY * 2 ** min(times - 1, 10), _LAST_RETRY))
             self._failed[key] = _Failed(error.reason, error.message, times, time.monotonic() + pause)
-            self._journal.failed(key, error.message)
+            self._journal.failed(key, error.message, again=before is not None)
         self._wake()
 
     def cancel(self) -> None:

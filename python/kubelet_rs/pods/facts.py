@@ -13,6 +13,7 @@ from kubelet_rs.support.clock import parse_time
 
 # The keys of actions that are not about one container. No container can have such a name.
 SANDBOX, VOLUMES, RESIZE, TIDY = "/sandbox", "/volumes", "/resize", "/tidy"
+WORKER = "/worker"
 
 UNKNOWN_END = "ContainerStatusUnknown"
 _LOST = "The container could not be located when the pod was deleted.  The container used to be Running"

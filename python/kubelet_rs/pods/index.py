@@ -34,9 +34,12 @@ class Index:
         if not self._named[name_of(worker)]:
             del self._named[name_of(worker)]
 
-    def static_named(self, name: Name) -> list[Worker]:
+    def all_named(self, name: Name) -> list[Worker]:
         """Oldest first."""
-        return [worker for worker in self._named.get(name, ()) if is_static(worker.pod)]
+        return self._named.get(name, [])
+
+    def static_named(self, name: Name) -> list[Worker]:
+        return [worker for worker in self.all_named(name) if is_static(worker.pod)]
 
     def all(self) -> Collection[Worker]:
         return self._listed.values()
@@ -45,7 +48,7 @@ class Index:
         return self._listed.get(self.mirrored.get(uid, uid))
 
     def named(self, namespace: str, name: str) -> Worker | None:
-        return next((worker for worker in self._named.get((namespace, name), ()) if not worker.removed), None)
+        return next((worker for worker in self.all_named((namespace, name)) if not worker.removed), None)
 
     def wake(self, uid: str) -> None:
         if worker := self.workers.get(uid):

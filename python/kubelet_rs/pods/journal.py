@@ -16,11 +16,17 @@ class Stage:
     began: float
     ended: float | None = None
 
+    def seconds(self) -> float:
+        """So far, if it has not ended."""
+        return round((self.ended or time.time()) - self.began, 6)
+
 
 @dataclass(frozen=True, slots=True)
 class Note:
     at: float
     text: str
+    since: float = 0.0
+    """When the run of failures that it ends began."""
 
 
 class Journal:
@@ -58,8 +64,9 @@ class Journal:
             stage.ended = time.time()
             self.open = [each for each in self.open if each is not stage]
 
-    def failed(self, key: str, text: str) -> None:
-        self.errors[key] = Note(time.time(), text[:2048])
+    def failed(self, key: str, text: str, *, again: bool = False) -> None:
+        now, before = time.time(), self.errors.get(key)
+        self.errors[key] = Note(now, text[:2048], before.since if before and again else now)
 
     def killed(self, container: str, why: str) -> None:
         self.kills[container] = Note(time.time(), why)

@@ -111,6 +111,11 @@ class Publisher:
             self._due = due
             self._waker.wake()
 
+    @property
+    def behind(self) -> bool:
+        """The API server lacks the newest status."""
+        return self._writer is not None
+
     async def flush(self) -> None:
         """Returns once the API server has the newest status, or no longer has the pod."""
         self._write_within(0)

@@ -67,7 +67,7 @@ def note_round(journal: Journal, pod: Pod, status: PodStatus, began: float, *, a
     if journal.started_at is None and status["phase"] == "Running":
         journal.started_at = now = time.time()
         if not adopted:
-            pulling = sum((stage.ended or now) - stage.began for stage in journal.stages() if stage.kind == "image")
+            pulling = sum(stage.seconds() for stage in journal.stages() if stage.kind == "image")
             _start.observe(now - journal.seen_at)
             _start_total.observe(now - journal.seen_at)
             _start_sli.observe(max(now - journal.seen_at - pulling, 0))

@@ -22,7 +22,7 @@ from kubelet_rs.pods import timings
 from kubelet_rs.pods.actions import ActionError
 from kubelet_rs.pods.cleanup import remove_records
 from kubelet_rs.pods.driver import Driver
-from kubelet_rs.pods.facts import SANDBOX, TIDY, VOLUMES, Facts, outcome
+from kubelet_rs.pods.facts import SANDBOX, TIDY, VOLUMES, WORKER, Facts, outcome
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.publisher import Publisher
 from kubelet_rs.pods.reading import Reading
@@ -171,14 +171,16 @@ class Worker:
         backoff, problem = Backoff(0.2, 10), ""
         while True:
             try:
-                return await phase()
+                await phase()
+                self.driver.journal.errors.pop(WORKER, None)
+                return
             except (ActionError, ApiError, CgroupError, OSError, ResourceError, RpcError, VolumeError) as error:
                 if problem != (problem := str(error)):
                     log.error("A step in a pod's life failed", pod=full_name(self.pod), uid=self.uid, err=error)
-                self.driver.journal.failed("/worker", problem)
+                self.driver.journal.failed(WORKER, problem, again=True)
             except Exception as error:
                 log.exception("A pod's worker failed unexpectedly", error, pod=full_name(self.pod), uid=self.uid)
-                self.driver.journal.failed("/worker", f"internal error: {error!r}")
+                self.driver.journal.failed(WORKER, f"internal error: {error!r}")
             await self._waker.wait(backoff.next())
 
     async def _arrive(self) -> None:
@@ -234,7 +236,9 @@ class Worker:
         )
 
     async def _observe(self, *, stopping: bool) -> Facts:
-        return await self.driver.observe(lambda: self.pod, self.status, stopping=stopping)
+        facts = await self.driver.observe(lambda: self.pod, self.status, stopping=stopping)
+        self.driver.journal.errors.pop(WORKER, None)
+        return facts
 
     def _publish(self, status: PodStatus, delay: float) -> None:
         if status != self.status:

@@ -94,10 +94,15 @@ class Identities:
         self._entries = entries
         return [Manifest(each["origin"], each["pod"]) for each in entries]
 
+    async def assign(self, manifests: Sequence[Manifest]) -> list[Pod]:
+        return [manifest.pod(self._source, uid) for manifest, uid in await self._pairs(manifests)]
+
+    async def _pairs(self, manifests: Sequence[Manifest]) -> list[tuple[Manifest, str]]:
+        return list(zip(manifests, await asyncio.gather(*map(self._uid, manifests)), strict=True))
+
     async def pods(self, manifests: Sequence[Manifest]) -> list[Pod]:
-        """Gives each manifest its UID, and records that before any pod is started under it."""
-        uids = await asyncio.gather(*map(self._uid, manifests))
-        pairs = list(zip(manifests, uids, strict=True))
+        """As `assign`, and records the UIDs before any pod is started under one."""
+        pairs = await self._pairs(manifests)
         entries = [{"origin": m.origin, "digest": m.digest, "uid": uid, "pod": m.document} for m, uid in pairs]
         if entries != self._entries or not self._saved:
             self._entries, self._saved = entries, await in_thread(self._save, entries)

@@ -22,6 +22,7 @@ class _Settings:
     verbosity: int = 0
     json: bool = False
     split: bool = False
+    silent: bool = False
     modules: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -36,6 +37,11 @@ def configure(
     _settings.modules = modules or {}
     logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+
+
+def silence() -> None:
+    """For a command that reports in its own words."""
+    _settings.silent = True
 
 
 def verbosity() -> int:
@@ -61,6 +67,8 @@ def _dump(value: object) -> str:
 
 
 def _write(severity: str, level: int, caller: str, message: str, fields: Mapping[str, object]) -> None:
+    if _settings.silent:
+        return
     now = time.time()
     if _settings.json:
         head = {"ts": now * 1000, "caller": caller, "msg": message} | ({} if severity == "E" else {"v": level})

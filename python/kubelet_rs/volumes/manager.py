@@ -62,6 +62,11 @@ def used_volumes(pod: Pod) -> list[Json]:
     return [volume for volume in pod["spec"].get("volumes", ()) if volume["name"] in names]
 
 
+def is_supported(config: Config, request: Request) -> bool:
+    built_in = (*scratch.PROJECTING, *borrowed.SET_UP, "emptyDir", *["image"] * config.gate("ImageVolume"))
+    return request.kind in built_in
+
+
 class Volumes:
     def __init__(
         self, config: Config, client: ApiClient | None, projector: Projector, node: NodeView, driver: Driver | None

@@ -1,0 +1,48 @@
+"""Running as the node's agent. Imports come late, so that --help, --version and a bad setting answer at once."""
+
+import gc
+import sys
+from collections.abc import Sequence
+
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.load import load_config
+from kubelet_rs.config.settings import Config
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
+
+def _serve(config: Config) -> int:
+    from kubelet_rs.node.host import prepare_host
+
+    prepare_host(config)
+    import uvloop
+
+    from kubelet_rs.agent.assembly import assemble
+    from kubelet_rs.agent.supervisor import Supervisor
+    from kubelet_rs.cgroups.errors import CgroupError
+
+    gc.freeze()  # all that exists now is here to stay, so the collector need not visit it again
+    gc.enable()
+
+    async def supervise() -> None:
+        await Supervisor().run(lambda loops: assemble(config, loops))
+
+    try:
+        uvloop.new_event_loop().run_until_complete(supervise())
+    except (CgroupError, ConfigError, OSError) as error:
+        log.error("kubelet-rs cannot run", err=error)
+    except Exception as error:
+        log.exception("kubelet-rs has failed; pods go on running", error)
+    else:
+        return 0
+    return 1
+
+
+def run(arguments: Sequence[str]) -> int:
+    gc.disable()  # imports make much that lasts, and no garbage
+    try:
+        return _serve(load_config(arguments))
+    except ConfigError as error:
+        print(f"kubelet-rs: {error}", file=sys.stderr)
+        return 1

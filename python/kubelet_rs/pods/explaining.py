@@ -1,0 +1,173 @@
+"""What a pod is waiting for, in plain words. It only reads its worker, and the result is public: see docs/routes.md."""
+
+from collections.abc import Iterator
+
+from kubelet_rs.model.api import Container, Json
+from kubelet_rs.model.pods import all_containers, container_statuses, find_condition, is_sidecar, is_terminal
+from kubelet_rs.pods.facts import RESIZE, SANDBOX, TIDY, VOLUMES, WORKER
+from kubelet_rs.pods.index import Index
+from kubelet_rs.pods.journal import Note
+from kubelet_rs.pods.worker import Worker
+from kubelet_rs.support.clock import format_micro_time, parse_time
+from kubelet_rs.support.events import Recorder, Subject
+
+_STAGES = {
+    "turn": "an older static pod of the same name to stop",
+    "admission": "admission to the node",
+    "volumes": "volume {} to be set up",
+    "claims": "its resource claims to be prepared",
+    "sandbox": "the runtime to make its sandbox and network",
+    "image": "image {} to be pulled",
+    "container": "the runtime to start container {}",
+    "postStart": "the postStart hook of container {} to end",
+    "resize": "its containers to be resized",
+    "preStop": "the preStop hook of container {} to end",
+    "stop": "container {} to exit after its stop signal",
+    "stop sandbox": "the runtime to take down its sandbox and network",
+    "teardown": "its volumes and cgroup to be taken down",
+    "deletion": "the API server to take its last status and delete it",
+}
+_RETRIES = {
+    VOLUMES: ("volumes", "its volumes to be set up"),
+    SANDBOX: ("sandbox", "its sandbox and network"),
+    RESIZE: ("resize", _STAGES["resize"]),
+    TIDY: ("teardown", "dead containers to be removed"),
+}
+_PROBE = "/probe"
+
+
+class ProbeNotes:
+    """A recorder that also keeps each container's last failed probe in its pod's journal."""
+
+    def __init__(self, index: Index, recorder: Recorder) -> None:
+        self._index, self._recorder = index, recorder
+
+    def normal(self, subject: Subject, reason: str, message: str) -> None:
+        self._recorder.normal(subject, reason, message)
+
+    def warning(self, subject: Subject, reason: str, message: str) -> None:
+        self._recorder.warning(subject, reason, message)
+        if reason == "Unhealthy" and (worker := self._index.workers.get(subject.uid)):
+            worker.driver.journal.failed(subject.field_path.partition("{")[2].rstrip("}") + _PROBE, message)
+
+
+def _wait(kind: str, text: str, since: float | None, cause: Note | str | None = None) -> Json:
+    detail = cause.text if isinstance(cause, Note) else cause
+    return {"kind": kind, "text": text, "since": since and format_micro_time(since), "cause": detail}
+
+
+def _time(text: str | None) -> float | None:
+    return parse_time(text) if text else None
+
+
+def _container_waits(worker: Worker, container: Container, entry: Json) -> Iterator[Json]:
+    name, state, errors = container["name"], entry.get("state", {}), worker.driver.journal.errors
+    if state.get("waiting", {}).get("reason") == "CrashLoopBackOff":
+        last = entry["lastState"].get("terminated", {})
+        cause = f"it exited with code {last.get('exitCode')} ({last.get('reason')}); {state['waiting']['message']}"
+        yield _wait("back-off", f"the back-off of container {name} to end", _time(last.get("finishedAt")), cause)
+    if "running" not in state or worker.grace:
+        return
+    started = _time(state["running"]["startedAt"])
+    if container in worker.pod["spec"].get("initContainers", ()) and not is_sidecar(container):
+        yield _wait("init", f"init container {name} to finish", started)
+    elif not entry["started"]:
+        yield _wait("probe", f"the startup probe of container {name} to pass", started, errors.get(name + _PROBE))
+    elif not entry["ready"] and "readinessProbe" in container:
+        since = _time((find_condition(worker.status, "ContainersReady") or {}).get("lastTransitionTime"))
+        yield _wait("probe", f"the readiness probe of container {name} to pass", since, errors.get(name + _PROBE))
+
+
+def _action_waits(worker: Worker) -> Iterator[Json]:
+    journal, actions = worker.driver.journal, worker.driver.actions
+    failing, stuck = actions.failures(), journal.errors.get(WORKER)
+    for key in failing:
+        note, reason = journal.errors[key], failing[key].reason
+        kind, text = _RETRIES.get(key) or (
+            "container",
+            f"container {key} to be {'stopped' if not reason else 'started'}",
+        )
+        if "Image" in reason:
+            kind, text = "image", f"the image of container {key} to be pulled"
+        yield _wait(kind, text, note.since, note)
+    for stage in journal.open:
+        text = _STAGES[stage.kind].format(stage.subject)
+        left = (
+            f"it is killed in {worker.grace.left():.0f} s"
+            if stage.kind in ("stop", "preStop") and worker.grace
+            else None
+        )
+        if not any(_RETRIES.get(key, ("",))[0] == stage.kind for key in failing):
+            yield _wait(stage.kind, text, stage.began, left or stuck)
+    if stuck and not journal.open:
+        kind, text = (
+            ("teardown", _STAGES["teardown"]) if worker.stopped.is_set() else ("runtime", "the runtime to answer")
+        )
+        yield _wait(kind, text, stuck.since, stuck)
+
+
+def waits(worker: Worker) -> list[Json]:
+    """Most telling first."""
+    found, entries, meta = list(_action_waits(worker)), container_statuses(worker.status), worker.pod["metadata"]
+    for container in all_containers(worker.pod):
+        found += _container_waits(worker, container, entries.get(container["name"], {}))
+    for kind, reason, text in (
+        ("Ready", "ReadinessGatesNotReady", "a controller to open its readiness gates"),
+        ("PodResizePending", None, "room on the node for its new size"),
+    ):
+        if (condition := find_condition(worker.status, kind)) and reason in (None, condition.get("reason")):
+            word = "gate" if reason else "resize"
+            found.append(_wait(word, text, _time(condition["lastTransitionTime"]), condition.get("message")))
+    if not found and worker.released.is_set() and "deletionTimestamp" in meta and meta.get("finalizers"):
+        found.append(_wait("finalizers", f"its finalizers to be removed: {', '.join(meta['finalizers'])}", None))
+    return found
+
+
+def _state(worker: Worker) -> str:
+    """One word, much as `kubectl get pods` gives it."""
+    status = worker.status
+    if "deletionTimestamp" in worker.pod["metadata"] or (worker.grace and not is_terminal(status)):
+        return "Terminating"
+    reasons = (entry["state"].get("waiting", {}).get("reason") for entry in container_statuses(status).values())
+    waiting = None if is_terminal(status) else next(filter(None, reasons), None)
+    return status.get("reason") or waiting or status.get("phase", "Pending")
+
+
+def overview(worker: Worker) -> Json:
+    meta, spec = worker.pod["metadata"], worker.pod["spec"]
+    entries = container_statuses(worker.status)
+    lasting = [each["name"] for each in (*filter(is_sidecar, spec.get("initContainers", ())), *spec["containers"])]
+    return {
+        "namespace": meta["namespace"],
+        "name": meta["name"],
+        "uid": worker.uid,
+        "state": _state(worker),
+        "containers": len(lasting),
+        "ready": sum(entries.get(name, {}).get("ready", False) for name in lasting),
+        "restarts": sum(entry["restartCount"] for entry in entries.values()),
+        "startTime": worker.status.get("startTime"),
+        "waitingFor": waits(worker),
+    }
+
+
+def explain(worker: Worker) -> Json:
+    journal = worker.driver.journal
+    last = max(journal.errors.values(), key=lambda note: note.at, default=None)
+    kills = {name: {"at": format_micro_time(note.at), "why": note.text} for name, note in journal.kills.items()}
+    for name, entry in container_statuses(worker.status).items():
+        ended = entry["state"].get("terminated") or entry.get("lastState", {}).get("terminated") or {}
+        if ended.get("reason") == "OOMKilled" and ended["finishedAt"] >= kills.get(name, {}).get("at", "")[:19]:
+            kills[name] = {"at": ended["finishedAt"], "why": "The kernel killed it for using more memory than it may"}
+    stages = [
+        {"stage": each.kind, "subject": each.subject, "began": format_micro_time(each.began), "seconds": each.seconds()}
+        for each in journal.stages()
+    ]
+    return overview(worker) | {
+        "message": worker.status.get("message") or (worker.ending.message if worker.ending else None),
+        "statusPending": worker.publisher.behind,
+        "seenAt": format_micro_time(journal.seen_at),
+        "runningAt": journal.started_at and format_micro_time(journal.started_at),
+        "lastError": last and {"at": format_micro_time(last.at), "text": last.text},
+        "kills": kills,
+        "timeline": stages,
+    }
