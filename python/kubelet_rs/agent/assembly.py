@@ -22,6 +22,7 @@ from kubelet_rs.node.iptables import run_utility_chains
 from kubelet_rs.node.manager import Node
 from kubelet_rs.node.shutdown import Shutdown
 from kubelet_rs.node.systemd import notify_ready, run_watchdog
+from kubelet_rs.plugins.registry import PluginHandler, Registry
 from kubelet_rs.pods.admission import Admission
 from kubelet_rs.pods.environment import Environments
 from kubelet_rs.pods.explaining import ProbeNotes
@@ -77,7 +78,8 @@ async def assemble(config: Config, loops: Supervisor) -> None:
     loops.keep(health.run(), node.run(), stats.run(), eviction.run(), shutdown.run(), images.run(), pods.run())
     loops.keep(LogRotator(config, cri, index).run(), watch_system_ooms(node.name, recorder), run_utility_chains(config))
     _follow_sources(config, loops, client, pods)
-    loops.keep(run_watchdog(lambda: not pods.problem()))
+    if config.gate("SystemdWatchdog"):
+        loops.keep(run_watchdog(lambda: not pods.problem()))
     notify_ready()
     log.info(
         "Started kubelet-rs", node=node.name, runtime=f"{health.name} {health.version}", cgroups=parts.cgroups.driver
@@ -98,6 +100,7 @@ async def _pod_parts(
     await cgroups.start()
     objects, tokens = (ObjectCache(client, index.inputs_changed), Tokens(client)) if client else (None, None)
     resources = Resources()
+    plugins: dict[str, PluginHandler] = {}
     parts = Parts(
         config=config,
         recorder=recorder,
@@ -116,6 +119,7 @@ async def _pod_parts(
         admission=Admission(config, node, health, resources, recorder),
     )
     loops.keep(cgroups.run(), parts.probes.run(), parts.environments.run(), *([objects.run()] if objects else ()))
+    loops.keep(Registry(config, plugins).run())
     return parts
 
 

@@ -1,5 +1,6 @@
 """gRPC calls whose messages are dicts, turned into bytes and back by the Rust codec."""
 
+import functools
 import os
 from collections.abc import AsyncIterator
 
@@ -81,3 +82,40 @@ def decode(message: str, data: bytes) -> Json:
         return _native.decode(message, data)
     except ValueError as error:
         raise RpcError("INTERNAL", f"unreadable reply: {error}") from None
+
+
+@functools.cache
+def _codec(path: str) -> _native.Codec:
+    with open(path) as file:
+        return _native.Codec(file.read())
+
+
+class Service:
+    """A service that is not built in. Its schema, a file beside the module `origin`, is read on first use.
+
+    Each keyword names a method's request and reply, where they are not METHODRequest and METHODResponse.
+    """
+
+    def __init__(self, origin: str, schema: str, name: str, **methods: tuple[str, str]) -> None:
+        self.name, self._methods = name, methods
+        self._schema, self._package = os.path.join(os.path.dirname(origin), schema), name.rpartition(".")[0]
+
+    def _message(self, method: str, reply: bool) -> str:
+        return f"{self._package}.{self._methods.get(method, (f'{method}Request', f'{method}Response'))[reply]}"
+
+    def encode(self, method: str, value: Json, *, reply: bool = False) -> bytes:
+        return _codec(self._schema).encode(self._message(method, reply), value)
+
+    def decode(self, method: str, data: bytes, *, reply: bool = True) -> Json:
+        try:
+            return _codec(self._schema).decode(self._message(method, reply), data)
+        except ValueError as error:
+            raise RpcError("INTERNAL", f"unreadable {'reply' if reply else 'request'}: {error}") from None
+
+    async def call(self, channel: Channel, method: str, request: Json, timeout: float | None) -> Json:
+        data = await channel.call_raw(f"/{self.name}/{method}", self.encode(method, request), timeout)
+        return self.decode(method, data)
+
+    async def stream(self, channel: Channel, method: str, request: Json) -> AsyncIterator[Json]:
+        async for data in channel.stream_raw(f"/{self.name}/{method}", self.encode(method, request)):
+            yield self.decode(method, data)

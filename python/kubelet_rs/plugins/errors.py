@@ -1,0 +1,5 @@
+"""How a plugin's registration fails."""
+
+
+class PluginError(Exception):
+    """Its text is sent to the plugin, and logged. The registration is tried again."""

@@ -1,0 +1,164 @@
+"""Finds the sockets in plugins_registry, and hands each plugin to the handler of its kind.
+
+The folder is read again whenever inotify reports a change. Each socket has a task of its own, so a plugin that hangs
+holds up no other. A socket that is made anew under the same name waits until the old one is deregistered.
+"""
+
+import asyncio
+import contextlib
+import os
+import stat
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Json
+from kubelet_rs.plugins.errors import PluginError
+from kubelet_rs.support import inotify, metrics
+from kubelet_rs.support.backoff import Backoff
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Scope, Waker, finish, in_thread
+from kubelet_rs.transport.rpc import Channel, RpcError, Service
+
+log = get_logger(__name__)
+
+_CALL_TIMEOUT = 10.0
+_UNWATCHED_PERIOD = 5.0
+_SERVICE = Service(
+    __file__,
+    "registration.schema",
+    "pluginregistration.Registration",
+    GetInfo=("InfoRequest", "PluginInfo"),
+    NotifyRegistrationStatus=("RegistrationStatus", "RegistrationStatusResponse"),
+)
+_plugins = metrics.ComputedGauge("plugin_manager_total_plugins", "Plugins' sockets.", "socket_path", "state")
+
+Identity = tuple[int, int]
+"""A socket's inode and time of birth, since inodes are reused."""
+
+
+class PluginHandler(Protocol):
+    async def register(self, name: str, endpoint: str, versions: Sequence[str]) -> None:
+        """Raises PluginError."""
+
+    async def deregister(self, name: str, endpoint: str) -> None:
+        """Follows each `register` that succeeded, unless the agent itself is stopping."""
+
+
+def _scan(root: str) -> tuple[list[str], dict[str, Identity]]:
+    """The folders and sockets at any depth, less those whose names start with a dot."""
+    os.makedirs(root, 0o750, exist_ok=True)
+    folders, sockets = [], {}
+    for folder, inner, names in os.walk(root):
+        folders.append(folder)
+        inner[:] = [name for name in inner if not name.startswith(".")]
+        for path in (f"{folder}/{name}" for name in names if not name.startswith(".")):
+            with contextlib.suppress(OSError):
+                if stat.S_ISSOCK((info := os.stat(path)).st_mode):
+                    sockets[path] = info.st_ino, info.st_mtime_ns
+    return folders, sockets
+
+
+class Registry:
+    def __init__(self, config: Config, handlers: Mapping[str, PluginHandler]) -> None:
+        self._root, self._handlers = f"{config.paths.root}/plugins_registry", handlers
+        self._changed, self._tasks = Waker(), Scope("plugins")
+        self._sockets: dict[str, Identity] = {}
+        self._attendants: dict[str, tuple[Identity, asyncio.Event]] = {}
+        """For each socket that has a task: which one it is, and the event that tells it that the socket has gone."""
+        self._registered: set[str] = set()
+        self._watches: dict[str, contextlib.ExitStack] = {}
+        _plugins.read_from(self._samples)
+
+    def _samples(self) -> metrics.Samples:
+        states = {"desired_state_of_world": self._sockets, "actual_state_of_world": self._registered}
+        return [((path, state), 1) for state, paths in states.items() for path in list(paths)]
+
+    async def run(self) -> None:
+        problem = ""
+        try:
+            while True:
+                try:
+                    folders, self._sockets = await in_thread(_scan, self._root)
+                    self._reconcile()
+                    self._watch(folders)
+                    problem = ""
+                except OSError as error:
+                    if problem != (problem := str(error)):
+                        log.error("Cannot watch for plugins; polling instead", folder=self._root, err=error)
+                await self._changed.wait(_UNWATCHED_PERIOD if problem else None)
+        finally:
+            self._watch(())
+            await self._tasks.close()
+
+    def _watch(self, folders: Sequence[str]) -> None:
+        for folder in self._watches.keys() - set(folders):
+            self._watches.pop(folder).close()
+        for folder in set(folders) - self._watches.keys():
+
+            def changed(_: str, mask: int, folder: str = folder) -> None:
+                if mask & (inotify.DELETE_SELF | inotify.MOVE_SELF) and folder in self._watches:
+                    self._watches.pop(folder).close()
+                self._changed.wake()
+
+            self._changed.wake()  # for what came before the watch did
+            with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as watch:
+                watch.enter_context(inotify.watching(folder, changed))
+                self._watches[folder] = watch.pop_all()
+
+    def _reconcile(self) -> None:
+        for path, (identity, gone) in self._attendants.items():
+            if self._sockets.get(path) != identity:
+                gone.set()
+        for path in self._sockets.keys() - self._attendants.keys():
+            self._attendants[path] = self._sockets[path], (gone := asyncio.Event())
+            self._tasks.spawn(self._attend(path, gone), path)
+
+    async def _attend(self, path: str, gone: asyncio.Event) -> None:
+        backoff, problem = Backoff(0.1, 120), ""
+        try:
+            while not gone.is_set():
+                try:
+                    await self._serve(path, gone)
+                except (PluginError, RpcError) as error:
+                    if problem != (problem := str(error)):
+                        log.error("Cannot register a plugin", socket=path, err=error)
+                except Exception as error:
+                    log.exception("A plugin's handler failed unexpectedly", error, socket=path)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(gone.wait(), backoff.next())
+        finally:
+            del self._attendants[path]
+            self._changed.wake()
+
+    async def _serve(self, path: str, gone: asyncio.Event) -> None:
+        """One registration, from the handshake until the socket has gone."""
+        info = await _call(path, "GetInfo", {})
+        kind, name, endpoint = info["type"], info["name"], info["endpoint"] or path
+        try:
+            if (handler := self._handlers.get(kind)) is None:
+                raise PluginError(f'no handler registered for plugin type "{kind}"')
+            await handler.register(name, endpoint, info["supported_versions"])
+        except PluginError as error:
+            with contextlib.suppress(RpcError):
+                await _call(path, "NotifyRegistrationStatus", {"error": f"RegisterPlugin error -- {error}"})
+            raise
+        try:
+            await _call(path, "NotifyRegistrationStatus", {"plugin_registered": True})
+        except RpcError:
+            await handler.deregister(name, endpoint)
+            raise
+        log.info("Registered a plugin", type=kind, name=name, endpoint=endpoint)
+        self._registered.add(path)
+        await gone.wait()
+        self._registered.discard(path)
+        log.info("A plugin's socket has gone", type=kind, name=name, socket=path)
+        await handler.deregister(name, endpoint)
+
+
+async def _call(path: str, method: str, request: Json) -> Json:
+    channel = Channel(path)
+    try:
+        return await _SERVICE.call(channel, method, request, _CALL_TIMEOUT)
+    finally:
+        await finish(channel.close())
