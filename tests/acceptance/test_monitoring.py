@@ -123,4 +123,6 @@ def test_spans_reach_an_otlp_collector(kubelet, ns, undo):
     restart(kubelet, tracing={"endpoint": endpoint, "samplingRatePerMillion": 1_000_000})
     fetch("/pods")
     eventually(lambda: b"/pods" in b"".join(batches), "the request's span")
+    ns.start(pod("traced"))
+    eventually(lambda: all(name in b"".join(batches) for name in (b"syncPod", b"RunPodSandbox")), "the pod's spans")
     assert all(word in batches[0] for word in (b"service.name", b"kubelet", NODE.encode()))

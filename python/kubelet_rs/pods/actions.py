@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from kubelet_rs.pods.facts import Failure
 from kubelet_rs.pods.journal import Journal
+from kubelet_rs.support import tracing
 from kubelet_rs.support.backoff import jitter
 from kubelet_rs.support.logging import get_logger
 
@@ -63,10 +64,15 @@ class Actions:
         self._failed.pop(key, None)
 
     def launch(self, key: str, work: Coroutine[Any, Any, None]) -> None:
-        task = self._tasks[key] = asyncio.create_task(work, name=f"pod/{self._name}/{key}")
-        task.add_done_callback(lambda _: self._ended(key, task))
+        task = self._tasks[key] = asyncio.create_task(self._traced(key, work), name=f"pod/{self._name}/{key}")
+        task.add_done_callback(lambda _: self._ended(key, task, work))
 
-    def _ended(self, key: str, task: asyncio.Task[None]) -> None:
+    async def _traced(self, key: str, work: Coroutine[Any, Any, None]) -> None:
+        with tracing.span("syncPod", **{"k8s.pod": self._name, "action": key.lstrip("/")}):
+            await work
+
+    def _ended(self, key: str, task: asyncio.Task[None], work: Coroutine[Any, Any, None]) -> None:
+        work.close()  # in case the task was cancelled before it began
         del self._tasks[key]
         before = self._failed.pop(key, None)
         if not task.cancelled() and (error := task.exception()):

@@ -115,6 +115,8 @@ class Driver:
             self._resting, wait = plan.resting, min(wait, plan.wait)
             mounted = bool(plan.steps) and all(each["name"] in self.volumes for each in used_volumes(pod))
             for step in plan.steps:
+                if isinstance(step, Start) and self._reading.in_doubt(step.after):
+                    continue
                 if mounted or isinstance(step, Stop | ReleaseSandboxes):
                     self._launch(pod, step, facts)
         if not self.actions.busy:

@@ -21,8 +21,8 @@ from kubelet_rs.runtime.records import Listing, to_instance, to_sandbox
 from kubelet_rs.support.tasks import in_thread
 
 _MESSAGE_BYTES, _LOG_LINES, _LOG_BYTES = 4096, 80, 2048
-_OOM_LAG = 0.25
-"""The runtime may learn of an OOM kill only after the exit that it caused."""
+_KILL_LAG = 0.5
+"""A SIGKILL can be the first sign of something that the runtime tells only later: an OOM kill, or the sandbox's end."""
 
 
 def _last_words(status: Json) -> str:
@@ -62,7 +62,10 @@ class Reading:
     @property
     def settles_in(self) -> float:
         """Seconds until the last reading is worth repeating."""
-        return _OOM_LAG if self._doubtful else math.inf
+        return _KILL_LAG if self._doubtful else math.inf
+
+    def in_doubt(self, instance: Instance | None) -> bool:
+        return instance is not None and instance.id in self._doubtful
 
     def sandbox_changed(self, sandbox_id: str) -> None:
         self._sandboxes.add(sandbox_id)
@@ -124,6 +127,7 @@ class Reading:
     async def refresh(self, creating: bool) -> None:
         """Raises RpcError. `creating` says that an action in flight is making a sandbox or container."""
         self._weigh_notices(creating)
+        self._sandboxes.update(self._doubtful.values())
         self._containers, self._doubtful = self._containers | self._doubtful, {}
         while self._list or self._sandboxes or self._containers:
             listing, sandboxes, containers = self._list, self._sandboxes, self._containers
@@ -176,7 +180,7 @@ class Reading:
         if (
             instance.exit_code == 137
             and instance.reason == "Error"
-            and 0 <= time.time() - instance.finished_at < _OOM_LAG
+            and 0 <= time.time() - instance.finished_at < _KILL_LAG
         ):
             self._doubtful[instance_id] = sandbox_id
         return instance

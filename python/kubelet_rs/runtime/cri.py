@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 from kubelet_rs import _native
 from kubelet_rs.model.api import Json
-from kubelet_rs.support import metrics
+from kubelet_rs.support import metrics, tracing
 from kubelet_rs.transport.rpc import Channel, RpcError, decode
 
 _IMAGE_METHODS = frozenset({"ListImages", "ImageStatus", "PullImage", "RemoveImage", "ImageFsInfo"})
@@ -43,7 +43,9 @@ class Cri:
         data = _native.encode(f"runtime.v1.{method}Request", request) if request else b""
         operation, began = _operation(method), time.monotonic()
         try:
-            return await channel.call_raw(f"/runtime.v1.{service}Service/{method}", data, timeout or self.timeout)
+            path = f"runtime.v1.{service}Service/{method}"
+            with tracing.span(path):
+                return await channel.call_raw(f"/{path}", data, timeout or self.timeout)
         except RpcError:
             _errors.labels(operation).inc()
             raise
