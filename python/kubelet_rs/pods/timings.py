@@ -3,8 +3,6 @@
 import time
 from collections import Counter
 
-from prometheus_client import Histogram
-
 from kubelet_rs.model.api import Pod, PodStatus
 from kubelet_rs.model.pods import is_static
 from kubelet_rs.model.views import PodIndex
@@ -41,7 +39,7 @@ _START_BUCKETS = (
 )
 
 
-def _start_histogram(name: str, help: str) -> Histogram:
+def _start_histogram(name: str, help: str) -> metrics.Histogram:
     return metrics.histogram(f"kubelet_pod_start{name}_duration_seconds", help, buckets=_START_BUCKETS)
 
 

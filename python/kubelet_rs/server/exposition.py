@@ -1,10 +1,13 @@
-"""The text of /metrics: the registry that all parts feed, with the series about the process and its build."""
+"""The series of /metrics that are about the process and its build."""
 
-import functools
+import mmap
 import os
 import platform
+import resource
+import time
+from collections.abc import Callable
 
-from prometheus_client import ProcessCollector
+import psutil
 
 from kubelet_rs.config.settings import Config
 from kubelet_rs.support import metrics
@@ -12,16 +15,6 @@ from kubelet_rs.support import metrics
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _PLATFORMS = {"x86_64": "amd64", "aarch64": "arm64"}
-_SPECIAL = {"inf": "+Inf", "-inf": "-Inf", "nan": "NaN"}
-_BARE_COUNTERS = (
-    "kubelet_certificate_manager_client_expiration_renew_errors",
-    "kubelet_server_expiration_renew_errors",
-    "kubelet_evictions",
-    "kubelet_preemptions",
-)
-"""Alerts know these by the Go kubelet's names, without the `_total` that the library gives every counter."""
-
-ProcessCollector(registry=metrics.REGISTRY)
 _build = metrics.gauge(
     "kubernetes_build_info",
     "Always 1. The labels give the Kubernetes version that this build stands in for.",
@@ -30,33 +23,26 @@ _build = metrics.gauge(
 )
 
 
+def _memory(column: int) -> int:
+    with open("/proc/self/statm", "rb", buffering=0) as file:
+        return int(file.read(256).split()[column]) * mmap.PAGESIZE
+
+
+def _process(name: str, help: str, read: Callable[[], float], kind: str = "gauge") -> None:
+    metrics.ComputedGauge(f"process_{name}", help, kind=kind).read_from(lambda: [((), read())])
+
+
+_process("cpu_seconds_total", "CPU time of the process.", time.process_time, "counter")
+_process("virtual_memory_bytes", "The size of its address space.", lambda: _memory(0))
+_process("resident_memory_bytes", "Its resident memory.", lambda: _memory(1))
+_process("open_fds", "Its open files.", lambda: len(os.listdir("/proc/self/fd")) - 1)
+_process("max_fds", "Its limit on open files.", lambda: resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+metrics.gauge("process_start_time_seconds", "When it started.").set(psutil.Process().create_time())
+
+
 def declare_build(config: Config) -> None:
     major, minor, *_ = config.version.removeprefix("v").split(".")
     machine, compiler = os.uname().machine, f"python{platform.python_version()}"
     _build.labels(
         "", compiler, "", "", config.version, "", major, minor, f"linux/{_PLATFORMS.get(machine, machine)}"
     ).set(1)
-
-
-@functools.lru_cache(maxsize=8192)
-def _series(name: str, *labels: tuple[str, str]) -> str:
-    pairs = ",".join(f'{key}="{metrics.escape_label(value)}"' for key, value in labels)
-    return f"{name}{{{pairs}}} " if pairs else f"{name} "
-
-
-def registry_text() -> bytes:
-    """The library's own writer validates and escapes every name on every scrape, which takes most of its time."""
-    lines = []
-    for family in metrics.REGISTRY.collect():
-        if not family.samples:
-            continue
-        bare = family.name in _BARE_COUNTERS
-        name = f"{family.name}_total" if family.type == "counter" and not bare else family.name
-        description = family.documentation.replace("\\", "\\\\").replace("\n", "\\n")
-        lines.append(f"# HELP {name} {description}\n# TYPE {name} {family.type}\n")
-        for sample in family.samples:
-            value = repr(sample.value)
-            lines.append(
-                f"{_series(name if bare else sample.name, *sample.labels.items())}{_SPECIAL.get(value, value)}\n"
-            )
-    return "".join(lines).encode(errors="replace")

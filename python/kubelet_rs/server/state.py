@@ -6,7 +6,8 @@ from typing import Protocol
 from kubelet_rs.model.api import Json
 from kubelet_rs.model.views import PodIndex, PodView
 from kubelet_rs.server.calls import JSON, Call, Route, parse_bool
-from kubelet_rs.server.exposition import CONTENT_TYPE, registry_text
+from kubelet_rs.server.exposition import CONTENT_TYPE
+from kubelet_rs.support import metrics
 
 
 class Stats(Protocol):
@@ -62,7 +63,7 @@ def stats_routes(stats: Stats, probes: Callable[[], bytes], slis: Callable[[], b
         await call.send_page(await stats.summary_json(brief), JSON)
 
     async def own() -> bytes:
-        return registry_text() + await stats.volume_and_log_metrics()
+        return metrics.render() + await stats.volume_and_log_metrics()
 
     return [
         Route("/stats/summary", summary, ("GET", "POST"), ("stats",)),

@@ -1,50 +1,165 @@
-"""The registry behind /metrics. Each series is declared in the module that feeds it."""
+"""The registry behind /metrics. Each series is declared in the module that feeds it, and used on the event loop only.
 
-from collections.abc import Callable, Iterable, Sequence
+A series keeps its lines of text until it next changes, so a scrape of a quiet node is little more than a join.
+prometheus_client builds an object for each sample of each scrape, which took most of the time allowed for one.
+"""
 
-import prometheus_client
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+import bisect
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
 
-prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
-
-REGISTRY = CollectorRegistry()
 DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_SPECIAL = {"inf": "+Inf", "-inf": "-Inf", "nan": "NaN"}
 
 Samples = Iterable[tuple[Sequence[str], float]]
 
-
-def counter(name: str, help: str, *labels: str) -> Counter:
-    return Counter(name, help, labels, registry=REGISTRY)
-
-
-def gauge(name: str, help: str, *labels: str) -> Gauge:
-    return Gauge(name, help, labels, registry=REGISTRY)
-
-
-def histogram(name: str, help: str, *labels: str, buckets: Sequence[float] = DEFAULT_BUCKETS) -> Histogram:
-    return Histogram(name, help, labels, buckets=buckets, registry=REGISTRY)
-
-
-class ComputedGauge(Collector):
-    """A gauge that is worked out only when someone scrapes it. Its owner hands it a function with `read_from`."""
-
-    def __init__(self, name: str, help: str, *labels: str) -> None:
-        self._name, self._help, self._labels = name, help, labels
-        self._read: Callable[[], Samples] = tuple
-        REGISTRY.register(self)
-
-    def read_from(self, read: Callable[[], Samples]) -> None:
-        self._read = read
-
-    def collect(self) -> Iterable[GaugeMetricFamily]:
-        family = GaugeMetricFamily(self._name, self._help, labels=self._labels)
-        for values, value in self._read():
-            family.add_metric(values, value)
-        return [family]
+_families: dict[str, tuple[str, Callable[[], str]]] = {}
 
 
 def escape_label(value: str) -> str:
-    """A label value for series that are written as text directly, because there is one for each pod."""
     return value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+
+def _pairs(names: Sequence[str], values: Sequence[object]) -> str:
+    return ",".join(f'{name}="{escape_label(str(value))}"' for name, value in zip(names, values, strict=True))
+
+
+def _number(value: float) -> str:
+    text = repr(float(value)).removesuffix(".0")
+    return _SPECIAL.get(text, text)
+
+
+def _line(name: str, pairs: str, value: float) -> str:
+    return f"{name}{{{pairs}}} {_number(value)}\n" if pairs else f"{name} {_number(value)}\n"
+
+
+def _register(name: str, help: str, kind: str, lines: Callable[[], str]) -> None:
+    if name in _families:
+        raise ValueError(f"the metric {name} is declared twice")
+    _families[name] = f"# HELP {name} {' '.join(help.replace(chr(92), '/').split())}\n# TYPE {name} {kind}\n", lines
+
+
+def render() -> bytes:
+    return "".join(head + text for head, lines in _families.values() if (text := lines())).encode(errors="replace")
+
+
+class Value:
+    """One series of a counter or a gauge."""
+
+    __slots__ = ("_name", "_pairs", "_text", "value")
+
+    def __init__(self, name: str, pairs: str) -> None:
+        self._name, self._pairs, self._text, self.value = name, pairs, "", 0.0
+
+    def set(self, value: float) -> None:
+        self.value, self._text = value, ""
+
+    def inc(self, amount: float = 1) -> None:
+        self.value, self._text = self.value + amount, ""
+
+    def text(self) -> str:
+        self._text = self._text or _line(self._name, self._pairs, self.value)
+        return self._text
+
+    @contextlib.contextmanager
+    def track_inprogress(self) -> Iterator[None]:
+        self.inc()
+        try:
+            yield
+        finally:
+            self.inc(-1)
+
+
+class Distribution:
+    """One series of a histogram."""
+
+    __slots__ = ("_bounds", "_counts", "_form", "_sum", "_text")
+
+    def __init__(self, name: str, pairs: str, bounds: Sequence[float]) -> None:
+        self._bounds, self._counts, self._sum, self._text = bounds, [0] * (len(bounds) + 1), 0.0, ""
+        pairs = pairs.replace("%", "%%")
+        before, alone = (f"{pairs},", f"{{{pairs}}}") if pairs else ("", "")
+        buckets = "".join(f'{name}_bucket{{{before}le="{_number(most)}"}} %d\n' for most in (*bounds, float("inf")))
+        self._form = f"{buckets}{name}_sum{alone} %s\n{name}_count{alone} %d\n"
+
+    def observe(self, value: float) -> None:
+        self._counts[bisect.bisect_left(self._bounds, value)] += 1
+        self._sum, self._text = self._sum + value, ""
+
+    @contextlib.contextmanager
+    def time(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.observe(time.monotonic() - began)
+
+    def text(self) -> str:
+        if not self._text:
+            totals = list(itertools.accumulate(self._counts))
+            self._text = self._form % (*totals, _number(self._sum), totals[-1])
+        return self._text
+
+
+S = TypeVar("S", Value, Distribution)
+
+
+class _Family(Generic[S]):
+    def __init__(self, name: str, help: str, kind: str, labels: Sequence[str], make: Callable[[str], S]) -> None:
+        self._labels = labels
+        self._make: Callable[[str], S] = make
+        self._series: dict[tuple[object, ...], S] = {} if labels else {(): make("")}
+        _register(name, help, kind, lambda: "".join([series.text() for series in self._series.values()]))
+
+    def labels(self, *values: object) -> S:
+        if (series := self._series.get(values)) is None:
+            series = self._series[values] = self._make(_pairs(self._labels, values))
+        return series
+
+    def remove(self, *values: object) -> None:
+        self._series.pop(values, None)
+
+
+class Values(_Family[Value]):
+    def set(self, value: float) -> None:
+        self.labels().set(value)
+
+    def inc(self, amount: float = 1) -> None:
+        self.labels().inc(amount)
+
+    def set_to_current_time(self) -> None:
+        self.set(time.time())
+
+
+class Histogram(_Family[Distribution]):
+    def observe(self, value: float) -> None:
+        self.labels().observe(value)
+
+    def time(self) -> contextlib.AbstractContextManager[None]:
+        return self.labels().time()
+
+
+def counter(name: str, help: str, *labels: str) -> Values:
+    return Values(name, help, "counter", labels, lambda pairs: Value(name, pairs))
+
+
+def gauge(name: str, help: str, *labels: str) -> Values:
+    return Values(name, help, "gauge", labels, lambda pairs: Value(name, pairs))
+
+
+def histogram(name: str, help: str, *labels: str, buckets: Sequence[float] = DEFAULT_BUCKETS) -> Histogram:
+    return Histogram(name, help, "histogram", labels, lambda pairs: Distribution(name, pairs, buckets))
+
+
+class ComputedGauge:
+    """Worked out only when someone scrapes it. Its owner hands it a function with `read_from`."""
+
+    def __init__(self, name: str, help: str, *labels: str, kind: str = "gauge") -> None:
+        self._read: Callable[[], Samples] = tuple
+        _register(name, help, kind, lambda: "".join(_line(name, _pairs(labels, at), n) for at, n in self._read()))
+
+    def read_from(self, read: Callable[[], Samples]) -> None:
+        self._read = read

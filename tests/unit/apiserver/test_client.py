@@ -5,7 +5,7 @@ from fake_api import until
 
 from kubelet_rs.apiserver.client import ApiError
 from kubelet_rs.config.settings import Config
-from kubelet_rs.support.metrics import REGISTRY
+from kubelet_rs.support import metrics
 
 
 async def test_a_patch_names_its_kind_and_the_reply_loses_its_managed_fields(api):
@@ -18,8 +18,8 @@ async def test_a_patch_names_its_kind_and_the_reply_loses_its_managed_fields(api
     assert patch.headers["content-type"] == "application/merge-patch+json"
     assert patch.headers["user-agent"].startswith("kubelet/v1.34")
     assert (delete.method, delete.data) == ("DELETE", b"")
-    labels = {"code": "200", "host": f"127.0.0.1:{api.port}", "method": "PATCH"}
-    assert REGISTRY.get_sample_value("rest_client_requests_total", labels) == 1
+    labels = f'code="200",host="127.0.0.1:{api.port}",method="PATCH"'
+    assert f"\nrest_client_requests_total{{{labels}}} 1\n" in metrics.render().decode()
 
 
 @pytest.mark.parametrize(

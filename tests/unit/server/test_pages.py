@@ -9,15 +9,14 @@ import sys
 import time
 from importlib import import_module
 
+import prometheus_client
 import pytest
-from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kubelet_rs.logs.records import LogOptions
 from kubelet_rs.model.runtime import PodRuntime
 from kubelet_rs.server.calls import HttpError
 from kubelet_rs.server.container_logs import choose_instance, parse_options
-from kubelet_rs.server.exposition import registry_text
 from kubelet_rs.server.pprof import CODEC
 from kubelet_rs.support import logging, metrics
 
@@ -84,17 +83,34 @@ async def test_metrics_describe_the_process_and_its_requests_with_no_label_from_
 
 
 def test_our_writer_agrees_with_the_librarys():
-    odd = metrics.gauge("test_odd", "Two\nlines \\.", "label")
-    odd.labels('a"\\\n} 1').set(float("-inf"))
-    ours, theirs = series(registry_text()), series(generate_latest(metrics.REGISTRY))
-    metrics.REGISTRY.unregister(odd)
-    assert ours.keys() == theirs.keys()
-    assert all(value == theirs[key] for key, value in ours.items() if not key[0].startswith("process_"))
+    registry, odd = prometheus_client.CollectorRegistry(), 'a"\\\n} 1 %d'
+    pairs = (
+        (metrics.gauge("test_odd", "Two\nlines \\.", "label"), metrics.histogram("test_seconds", "", "label")),
+        (
+            prometheus_client.Gauge("test_odd", "", ["label"], registry=registry),
+            prometheus_client.Histogram(
+                "test_seconds", "", ["label"], buckets=metrics.DEFAULT_BUCKETS, registry=registry
+            ),
+        ),
+    )
+    for seconds in (0, 0.005, 0.0051, 1, 99):
+        for gauge, histogram in pairs:
+            gauge.labels(odd).set(float("-inf") if seconds == 99 else seconds)
+            histogram.labels(odd).observe(seconds)
+        ours, theirs = (
+            {
+                (key[0], *((name, float(value) if name == "le" else value) for name, value in key[1:])): number
+                for key, number in series(page).items()
+                if key[0].startswith("test_") and not key[0].endswith("_created")
+            }
+            for page in (metrics.render(), prometheus_client.generate_latest(registry))
+        )
+        assert ours == theirs and len(ours) == len(metrics.DEFAULT_BUCKETS) + 4
 
 
 def test_counters_that_alerts_know_without_a_suffix_get_none():
     import_module("kubelet_rs.certs.rotation")
-    assert b"\nkubelet_server_expiration_renew_errors " in registry_text()
+    assert b"\nkubelet_server_expiration_renew_errors " in metrics.render()
 
 
 async def test_a_handlers_fault_is_a_500_that_tells_nothing(rig):

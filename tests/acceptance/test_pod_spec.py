@@ -1,0 +1,291 @@
+"""The rest of the pod spec: fields that test_pods.py and test_volumes.py leave out."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import images
+import pytest
+from kube import IDLE, NODE, condition, container, pod, wait_for
+from machine import NODE_PATH, create_cluster_object, eventually, holds, identities, node_until, restart
+from workloads import conditions, ended, expect_events, lines, sharing, state, status, waited_with
+
+pytest_plugins = ["restore"]
+
+
+def mounting(name, script, volume, **spec):
+    main = container(script, volumeMounts=[{"name": "data", "mountPath": "/data"}])
+    return pod(name, main, volumes=[{"name": "data", **volume}], **spec)
+
+
+def refusal(ns, item):
+    return ns.finish(item)["status"].get("reason")
+
+
+def cgroup_value(item, v1, v2):
+    root, place = Path("/sys/fs/cgroup"), f"kubepods/burstable/pod{item['metadata']['uid']}"
+    path = root / place / v2 if (root / "cgroup.controllers").exists() else root / v1.partition(".")[0] / place / v1
+    return path.read_text().split()[0]
+
+
+def bound_volume(ns, cleanup, name, source, claim=True, **fields):
+    here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}]}
+    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": f"{ns.name}-{name}", **fields}
+    spec = (
+        common | source | {"capacity": {"storage": "1Gi"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}}
+    )
+    volume = {"metadata": {"name": f"{ns.name}-{name}"}, "spec": spec}
+    create_cluster_object(cleanup, ns.api, "/api/v1/persistentvolumes", volume)
+    request = common | {"resources": {"requests": {"storage": "1Gi"}}}
+    if not claim:
+        return {"ephemeral": {"volumeClaimTemplate": {"spec": request}}}
+    ns.create("persistentvolumeclaims", {"metadata": {"name": name}, "spec": request})
+    wait_for(lambda: ns.get("persistentvolumeclaims", name)["status"]["phase"] == "Bound", "the claim to bind")
+    return {"persistentVolumeClaim": {"claimName": name}}
+
+
+# Life cycle
+
+
+def test_the_status_and_each_condition_say_which_generation_they_saw(ns):
+    ns.start(pod("p"))
+    generation = ns.patch("pods", "p", {"spec": {"activeDeadlineSeconds": 9999}})["metadata"]["generation"]
+    item = ns.until("p", lambda p: p["status"].get("observedGeneration") == generation, "the new generation")
+    assert generation == 2 and conditions(item)["Ready"]["observedGeneration"] == 2
+
+
+def test_a_crashed_sidecar_restarts_alone_even_under_policy_never(ns, tmp_path):
+    sidecar = container(f"test -e /shared/ran || {{ sleep 2; touch /shared/ran; exit 0; }}; {IDLE}", "side")
+    item = pod("p", initContainers=[sidecar | {"restartPolicy": "Always"}], restartPolicy="Never")
+    ns.create("pods", sharing(tmp_path, item))
+    item = ns.until("p", lambda p: status(p, "side").get("restartCount") == 1 and condition(p), "the sidecar's restart")
+    assert status(item)["restartCount"] == 0
+
+
+def test_a_post_start_hook_holds_back_the_next_container(ns, tmp_path):
+    hook = {"postStart": {"exec": {"command": ["sh", "-c", "sleep 1; echo hook >> /shared/log"]}}}
+    second = container(f"echo second >> /shared/log; {IDLE}", "second")
+    ns.start(sharing(tmp_path, pod("p", container(lifecycle=hook), second)))
+    assert eventually(lambda: len(lines(tmp_path / "log")) == 2 and lines(tmp_path / "log"), "both") == [
+        "hook",
+        "second",
+    ]
+
+
+def test_the_cap_on_crash_loop_back_off_is_configurable(kubelet, ns, undo, tmp_path):
+    cap = {
+        "featureGates": {"KubeletCrashLoopBackOffMax": True},
+        "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
+    }
+    restart(kubelet, **cap)
+    ns.create("pods", pod("p", container("exit 1")))
+    assert "back-off 2s" in state(waited_with(ns, "p", "CrashLoopBackOff"), "waiting")["message"]
+    ns.until("p", lambda p: status(p)["restartCount"] >= 4, "four restarts, which would take 70 s without the cap", 40)
+
+
+# Admission
+
+
+def test_max_pods_and_no_execute_taints_refuse_a_pod(kubelet, api, ns, undo):
+    restart(kubelet, maxPods=1)
+    node_until(api, lambda n: n["status"]["allocatable"]["pods"] == "1", "the new limit")
+    tolerant = {"tolerations": [{"key": "example.com/busy", "operator": "Exists"}]}
+    ns.start(pod("first", **tolerant))
+    assert refusal(ns, pod("second")) == "OutOfpods"
+    restart(kubelet)
+    undo.callback(api.call, "PATCH", NODE_PATH, {"spec": {"taints": None}})
+    api.call("PATCH", NODE_PATH, {"spec": {"taints": [{"key": "example.com/busy", "effect": "NoExecute"}]}})
+    ns.start(pod("tolerant", **tolerant))
+    item = pod("intolerant")
+    item["metadata"]["finalizers"] = ["example.com/keep"]  # the taint controller deletes it at the same moment
+    undo.callback(ns.patch, "pods", "intolerant", {"metadata": {"finalizers": None}})
+    assert not status(ns.finish(item)).get("containerID")
+
+
+def test_node_affinity_and_apparmor_are_checked(ns):
+    def requiring(name, operator):
+        terms = [{"matchFields": [{"key": "metadata.name", "operator": operator, "values": [NODE]}]}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+        return pod(name, container("true"), affinity={"nodeAffinity": required})
+
+    assert (refusal(ns, requiring("here", "In")), refusal(ns, requiring("elsewhere", "NotIn"))) == (
+        None,
+        "NodeAffinity",
+    )
+    enabled = lines(Path("/sys/module/apparmor/parameters/enabled")) == ["Y"]
+    confined = pod("confined", container("true"), securityContext={"appArmorProfile": {"type": "RuntimeDefault"}})
+    assert enabled or refusal(ns, confined) == "AppArmor"
+
+
+def test_a_runtime_class_gives_its_handler_and_its_overhead(api, ns, cleanup):
+    for name, handler, cpu in (("light", "runc", "10m"), ("heavy", "runc", "9999"), ("absent", "absent", "1m")):
+        item = {"metadata": {"name": name}, "handler": handler, "overhead": {"podFixed": {"cpu": cpu, "memory": "8Mi"}}}
+        create_cluster_object(cleanup, api, "/apis/node.k8s.io/v1/runtimeclasses", item)
+    ns.create("pods", pod("absent", runtimeClassName="absent"))
+    item = ns.start(pod("light", container(resources={"limits": {"memory": "32Mi"}}), runtimeClassName="light"))
+    assert cgroup_value(item, "memory.limit_in_bytes", "memory.max") == str(40 << 20)
+    assert refusal(ns, pod("heavy", runtimeClassName="heavy")) == "OutOfcpu"
+    expect_events(ns, "absent", "FailedCreatePodSandBox")
+
+
+def test_pod_level_resources_bound_the_pod_and_count_at_admission(ns):
+    item = ns.start(pod("p", container(), container(name="other"), resources={"limits": {"memory": "48Mi"}}))
+    assert cgroup_value(item, "memory.limit_in_bytes", "memory.max") == str(48 << 20)
+    assert refusal(ns, pod("large", resources={"requests": {"cpu": "9999"}})) == "OutOfcpu"
+
+
+# Network and security
+
+
+def test_a_dual_stack_pod_reports_and_sees_both_addresses(ns, cleanup):
+    network = Path("/etc/cni/net.d/10-lab.conflist")
+    before = network.read_text()
+    config = json.loads(before)
+    config["plugins"][0]["ipam"]["ranges"].insert(0, [{"subnet": "fd00:244::/64"}])
+    cleanup.callback(network.write_text, before)
+    network.write_text(json.dumps(config))
+    time.sleep(1)  # the runtime reloads it
+    env = [{"name": "IPS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIPs"}}}]
+    four, six = (each["ip"] for each in ns.start(pod("p", container(env=env)))["status"]["podIPs"])
+    assert four.startswith("10.244.") and six.startswith("fd00:244:")
+    seen = ns.kubectl("exec", "p", "--", "sh", "-c", "echo $IPS; tail -n 2 /etc/hosts").split()
+    assert seen == [f"{four},{six}", four, "p", six, "p"]
+
+
+def test_strict_supplemental_groups_leave_out_those_of_the_image(ns):
+    files = {"etc/passwd": b"app:x:1000:1000::/:/bin/sh\n", "etc/group": b"extra:x:5000:app\n"}
+    images.push("library/grouped:1", images.busybox_layer(files))
+    for policy, groups in (("Merge", [1000, 4000, 5000]), ("Strict", [1000, 4000])):
+        context = {"runAsUser": 1000, "supplementalGroups": [4000], "supplementalGroupsPolicy": policy}
+        item = ns.start(pod(policy.lower(), container(image="grouped:1"), securityContext=context))
+        assert sorted(map(int, ns.kubectl("exec", policy.lower(), "--", "id", "-G").split())) == groups
+        assert sorted(status(item)["user"]["linux"]["supplementalGroups"]) == groups
+
+
+def test_seccomp_default_and_a_profile_of_the_node_apply(kubelet, ns, undo):
+    profile = Path("/var/lib/kubelet/seccomp/no-mkdir.json")
+    profile.parent.mkdir(exist_ok=True)
+    rule = {"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"}
+    profile.write_text(json.dumps({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}))
+    restart(kubelet, seccompDefault=True)
+    assert ns.output(pod("default", container("grep ^Seccomp: /proc/self/status"))).split() == ["Seccomp:", "2"]
+    own = {"seccompProfile": {"type": "Localhost", "localhostProfile": profile.name}}
+    assert ns.output(pod("own", container("mkdir /x 2>/dev/null || echo refused"), securityContext=own)) == "refused\n"
+
+
+# Volumes
+
+
+def test_claims_reach_host_path_and_generic_ephemeral_volumes(ns, cleanup, tmp_path):
+    for name in ("host", "generic"):
+        (tmp_path / name).mkdir()
+    host = bound_volume(ns, cleanup, "host", {"hostPath": {"path": str(tmp_path / "host")}})
+    generic = bound_volume(ns, cleanup, "generic", {"local": {"path": str(tmp_path / "generic")}}, claim=False)
+    for name, volume in (("host", host), ("generic", generic)):
+        ns.create("pods", mounting(name, f"echo {name} > /data/file", volume, restartPolicy="Never"))
+    for name in ("host", "generic"):
+        ns.until(name, ended, "the pod to end", 90)
+        assert lines(tmp_path / name / "file") == [name]
+
+
+def test_fs_group_skips_a_volume_whose_root_matches_only_on_root_mismatch(ns, cleanup, tmp_path):
+    claim = bound_volume(ns, cleanup, "data", {"local": {"path": str(tmp_path)}})
+    (tmp_path / "old").touch()
+    os.chown(tmp_path, 0, 3000)
+    tmp_path.chmod(0o2770)
+    for policy, group in (("OnRootMismatch", 0), ("Always", 3000)):
+        context = {"fsGroup": 3000, "fsGroupChangePolicy": policy}
+        assert ns.output(mounting("p", "stat -c %g /data/old", claim, securityContext=context)) == f"{group}\n"
+        ns.kubectl("delete", "pod", "p")
+
+
+def test_an_nfs_volume_is_mounted_by_the_nodes_helper_with_its_options(ns, cleanup, tmp_path):
+    """The lab has no NFS server, so a stand-in for mount.nfs notes its arguments and mounts a folder."""
+    helpers, export = tmp_path / "sbin", tmp_path / "export"
+    helpers.mkdir()
+    export.mkdir()
+    (helpers / "mount.nfs").write_text(f'#!/bin/sh\necho "$1 $4" > {export}/asked\nexec mount --bind {export} "$2"\n')
+    (helpers / "mount.nfs").chmod(0o755)
+    subprocess.run(
+        ["mount", "-t", "overlay", "-o", f"lowerdir={helpers}:/usr/sbin", "overlay", "/usr/sbin"], check=True
+    )
+    cleanup.callback(subprocess.run, ["umount", "--lazy", "/usr/sbin"], check=True)
+    source = {"nfs": {"server": "fd00::7", "path": "/export"}, "mountOptions": ["hard"]}
+    log = ns.output(mounting("p", "cat /data/asked", bound_volume(ns, cleanup, "data", source)))
+    assert log.split() == ["[fd00::7]:/export", "rw,hard"]
+    ns.kubectl("delete", "pod", "p")
+    assert (export / "asked").exists()
+
+
+@pytest.mark.beyond
+def test_a_volume_type_that_cannot_be_honoured_holds_its_own_pod_with_an_event_that_names_it(ns):
+    ns.create("pods", mounting("old", IDLE, {"gitRepo": {"repository": "https://example.com/repository"}}))
+    ns.start(pod("other"))
+    eventually(lambda: 'type "gitRepo" is not supported' in ns.kubectl("events", "--for", "pod/old"), "the event")
+    assert ns.get("pods", "old")["status"]["phase"] == "Pending"
+    ns.kubectl("delete", "pod", "old")
+
+
+# Resizing
+
+
+def sized(cpu, memory):
+    return {"requests": {"cpu": cpu, "memory": "16Mi"}, "limits": {"memory": memory}}
+
+
+def resize(ns, name, **containers):
+    ns.patch(
+        "pods", f"{name}/resize", {"spec": {"containers": [{"name": k, "resources": v} for k, v in containers.items()]}}
+    )
+
+
+def resized_to(resources, name="main"):
+    return lambda p: status(p, name).get("resources") == resources and not any("Resize" in k for k in conditions(p))
+
+
+def test_a_resize_changes_the_cgroups_in_place_or_restarts_as_its_policy_says(ns):
+    policy = [{"resourceName": "memory", "restartPolicy": "RestartContainer"}]
+    start = sized("10m", "32Mi")
+    ns.start(pod("p", container(resources=start), container(name="jvm", resources=start, resizePolicy=policy)))
+    for count, (cpu, mib) in enumerate((("200m", 96), ("20m", 24)), 1):
+        resize(ns, "p", main=(wanted := sized(cpu, f"{mib}Mi")), jvm=wanted)
+        item = ns.until(
+            "p", lambda p, w=wanted: resized_to(w)(p) and resized_to(w, "jvm")(p) and condition(p), "the resize", 90
+        )
+        assert (status(item)["restartCount"], status(item, "jvm")["restartCount"]) == (0, count)
+        assert status(item)["allocatedResources"] == wanted["requests"]
+        assert cgroup_value(item, "memory.limit_in_bytes", "memory.max") == str(2 * mib << 20)
+        inside = "cat /sys/fs/cgroup/memory.max 2>/dev/null || cat /sys/fs/cgroup/memory/memory.limit_in_bytes"
+        assert ns.kubectl("exec", "p", "-c", "main", "--", "sh", "-c", inside) == f"{mib << 20}\n"
+
+
+def test_a_resize_that_does_not_fit_is_deferred_or_infeasible_even_across_a_restart(kubelet, api, ns, undo):
+    most = f"{int(api.get(NODE_PATH)['status']['capacity']['cpu']) * 600}m"
+    ns.start(pod("neighbour", container(resources=sized(most, "32Mi"))))
+    before = ns.start(pod("p", container(resources=sized("10m", "32Mi"))))
+    for cpu, reason in (("9999", "Infeasible"), (most, "Deferred")):
+        resize(ns, "p", main=sized(cpu, "32Mi"))
+        item = ns.until("p", lambda p, r=reason: conditions(p).get("PodResizePending", {}).get("reason") == r, reason)
+        assert status(item)["allocatedResources"]["cpu"] == "10m"
+    restart(kubelet)
+    holds(lambda: status(ns.get("pods", "p"))["allocatedResources"]["cpu"] == "10m", "the old size", 2)
+    ns.kubectl("delete", "pod", "neighbour")
+    assert identities(ns.until("p", resized_to(sized(most, "32Mi")), "the deferred resize", 90)) == identities(before)
+
+
+def test_a_memory_limit_is_not_lowered_below_what_the_container_uses(ns):
+    hog = f"(dd if=/dev/zero bs=40M count=1 | sleep 999) & {IDLE}"
+    before = ns.start(pod("p", container(hog, resources=sized("10m", "128Mi"))))
+    eventually(lambda: int(cgroup_value(before, "memory.usage_in_bytes", "memory.current")) > 40 << 20, "the memory")
+    resize(ns, "p", main=sized("10m", "20Mi"))
+    item = ns.until("p", lambda p: conditions(p).get("PodResizeInProgress", {}).get("reason") == "Error", "an error")
+    assert identities(item) == identities(before) and status(item)["resources"]["limits"] == {"memory": "128Mi"}
+
+
+def test_an_image_volume_shows_the_images_files_read_only(kubelet, ns, undo):
+    gate = {"featureGates": {"ImageVolume": True}}
+    restart(kubelet, **gate)
+    volume = {"image": {"reference": "busybox:2"}}
+    assert ns.output(mounting("p", "cat /data/etc/version; touch /data/x 2>/dev/null || echo ro", volume)) == "2\nro\n"
