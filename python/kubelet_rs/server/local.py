@@ -12,10 +12,29 @@ from collections.abc import Awaitable, Callable, Mapping
 
 import orjson
 
+from kubelet_rs.support.backoff import Backoff
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
 Handler = Callable[[Mapping[str, str]], Awaitable[object | None]]
 
 _CREDENTIALS = struct.Struct("iII")
 _SECONDS, _LONGEST_REQUEST = 30, 4096
+
+
+def _bind(path: str) -> socket.socket:
+    # Through the folder's descriptor, since a socket's address is limited to about a hundred bytes.
+    folder, name = os.open(os.path.dirname(path), os.O_PATH), os.path.basename(path)
+    try:
+        with socket.socket(socket.AF_UNIX) as listener:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+            listener.bind(f"/proc/self/fd/{folder}/{name}")
+            os.chmod(path, 0o600)  # before anyone can connect
+            return listener.dup()
+    finally:
+        os.close(folder)
 
 
 async def serve_locally(path: str, handlers: Mapping[str, Handler]) -> None:
@@ -28,15 +47,13 @@ async def serve_locally(path: str, handlers: Mapping[str, Handler]) -> None:
                     writer.write(orjson.dumps(await handlers[request["path"]](request["query"])))
                     await writer.drain()
 
-    # Through the folder's descriptor, since a socket's address is limited to about a hundred bytes.
-    folder, name = os.open(os.path.dirname(path), os.O_PATH), os.path.basename(path)
-    listener = socket.socket(socket.AF_UNIX)
-    try:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        listener.bind(f"/proc/self/fd/{folder}/{name}")
-    finally:
-        os.close(folder)
-    os.chmod(path, 0o600)  # before anyone can connect
+    backoff = Backoff(1, 60)
+    while True:
+        try:
+            listener = _bind(path)
+            break
+        except OSError as error:  # a full disk must not end the agent, which is what frees it
+            log.error("Cannot open the socket for local questions; trying again", path=path, err=error)
+            await backoff.sleep()
     async with await asyncio.start_unix_server(answer, sock=listener, limit=_LONGEST_REQUEST):
         await asyncio.Future()
