@@ -231,3 +231,12 @@ async def test_a_system_oom_becomes_an_event_on_the_node(tmp_path, monkeypatch):
 async def test_a_missing_kernel_log_does_not_end_the_agent(tmp_path):
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(watch_system_ooms("node1", Recorder(), str(tmp_path / "none")), 0.01)
+
+
+async def test_the_thresholds_in_force_are_logged(rig, capsys):
+    """kubernetes/kubernetes#119985: setting one threshold drops the other defaults, which must not be silent."""
+    rig.start()
+    await rig.settle()
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "thresholds in force" in line]
+    assert all(signal in line for signal in HARD)
+    assert "imagefs" not in line
