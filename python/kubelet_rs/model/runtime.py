@@ -51,7 +51,6 @@ class Instance:
     """CRI's LinuxContainerUser."""
     resources: Json | None = None
     """CRI's LinuxContainerResources."""
-    stop_signal: str = ""
 
     @property
     def running(self) -> bool:

@@ -161,7 +161,8 @@ class Worker:
 
     async def run(self) -> None:
         try:
-            for phase in (self._arrive, self._live, self._terminate, self._release, self._await_removal, self._vanish):
+            life = (self._arrive, self._live, self._halt, self._terminate)
+            for phase in (*life, self._release, self._await_removal, self._vanish):
                 await self._persist(phase)
         finally:
             self.driver.actions.cancel()
@@ -284,8 +285,11 @@ class Worker:
             timings.note_round(driver.journal, self.pod, self.status, began, adopted=self.adopted)
             await self._sleep(wait, self._time_left())
 
-    def _orphan_grace(self) -> None:
-        """A static pod that was removed while no kubelet ran still gets the time that its spec gave it."""
+    async def _halt(self) -> None:
+        """Call off what is under way. A static pod that is an orphan still gets the time that its spec gave it."""
+        self.driver.actions.cancel()
+        await self._observe(stopping=True)
+        self._parts.probes.stop_liveness(self.uid)
         given = (each.annotations.get(labels.TERMINATION_GRACE, "") for each in self.runtime.instances)
         if self.grace and not self.pod["spec"]["containers"]:
             self.grace.shorten(max((int(text) for text in given if text.isdecimal()), default=1))
@@ -293,11 +297,6 @@ class Worker:
     async def _terminate(self) -> None:
         driver, parts, grace = self.driver, self._parts, self.grace or Grace.of(self.pod)
         finished_before = is_terminal(self.status)
-        driver.actions.cancel()
-        parts.probes.stop_liveness(self.uid)
-        await self._observe(stopping=True)
-        parts.probes.stop_liveness(self.uid)
-        self._orphan_grace()
         while True:
             facts = await self._observe(stopping=True)
             alive = any(each.state in (State.RUNNING, State.UNKNOWN) for each in facts.runtime.instances)
