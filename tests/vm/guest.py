@@ -1,0 +1,128 @@
+"""A pytest plugin for the emulated node. Emulation is slow, so all tests share one agent and its resident pods."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import Namespace
+from kube import IDLE, Kubelet, condition, container, pod
+from machine import SLOWDOWN, eventually, healthy, hold_memory, listening, node_until, statuses
+
+CGROUPS = Path("/sys/fs/cgroup")
+SWAP_MIB, WATCHDOG_SECONDS = 256, 30
+SETTINGS = {
+    "failSwapOn": False,
+    "memorySwap": {"swapBehavior": "LimitedSwap"},
+    "podPidsLimit": 100,
+    "kubeReserved": {"cpu": "100m", "memory": "256Mi", "pid": "1000"},
+    "shutdownGracePeriod": "120s",
+    "shutdownGracePeriodCriticalPods": "60s",
+}
+
+
+def pytest_sessionstart():
+    if "systemd.unit=lab.service" not in Path("/proc/cmdline").read_text():
+        pytest.exit("These tests set the clock and power the machine off. Run them with tests/vm/run.", 2)
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120 * SLOWDOWN, check=False)
+    assert done.returncode == 0, f"{command}: {done.stderr}\n{Kubelet.log.read_text()[-2000:]}"
+    return done.stdout.strip()
+
+
+def unit_properties(unit, *names):
+    return dict(line.split("=", 1) for line in run("systemctl", "show", "-p", ",".join(names), unit).splitlines())
+
+
+class Service:
+    """kubelet.service. `start` returns when the kubelet has told systemd that it is ready."""
+
+    def __init__(self, command):
+        self.command, self.running = command, None
+
+    def start(self, command=None):
+        self.stop()
+        base = yaml.safe_load((Path(__file__).parent.parent / "lab/kubelet.yaml").read_text())
+        Kubelet.config.write_text(yaml.safe_dump(base | SETTINGS))
+        Kubelet.log.touch()
+        self.running = command or self.command
+        properties = ["Type=notify", "Restart=always", "TimeoutStartSec=600", f"StandardOutput=append:{Kubelet.log}"]
+        properties += [f"WatchdogSec={WATCHDOG_SECONDS}", "LimitCORE=0"] if self.running == self.command else []
+        options = [
+            "--unit=kubelet",
+            "--collect",
+            f"--setenv=PATH={os.environ['PATH']}",
+            *(f"-p{p}" for p in properties),
+        ]
+        flags = [f"--config={Kubelet.config}", "--kubeconfig=/etc/kubernetes/kubelet.conf"]
+        run("systemd-run", *options, self.running, *flags)
+        eventually(listening, "port 10250 to open")
+
+    def stop(self):
+        if self.running:
+            run("systemctl", "stop", "kubelet")
+            self.running = None
+
+
+def slice_of(item):
+    qos = {"Guaranteed": "", "Burstable": "-burstable", "BestEffort": "-besteffort"}[item["status"]["qosClass"]]
+    name = f"kubepods{qos}-pod{item['metadata']['uid'].replace('-', '_')}.slice"
+    return CGROUPS / "kubepods.slice" / (f"kubepods{qos}.slice" if qos else "") / name
+
+
+def scope_of(item):
+    return slice_of(item) / f"cri-containerd-{statuses(item)['main']['containerID'].partition('://')[2]}.scope"
+
+
+def files(folder, *names):
+    return {name: (folder / name).read_text().strip() for name in names}
+
+
+def guaranteed(name):
+    limits = {"cpu": "500m", "memory": "64Mi", "hugepages-2Mi": "4Mi"}
+    main = container(resources={"limits": limits}, volumeMounts=[{"name": "huge", "mountPath": "/huge"}])
+    return pod(name, main, volumes=[{"name": "huge", "emptyDir": {"medium": "HugePages"}}], hostNetwork=True)
+
+
+def burstable(name):
+    resources = {"requests": {"cpu": "100m", "memory": "64Mi"}, "limits": {"cpu": "333m", "memory": "128Mi"}}
+    return pod(name, container(f"{hold_memory(20)} echo up; {IDLE}", resources=resources))
+
+
+@pytest.fixture(scope="session")
+def service(request):
+    swap = Path("/var/lib/containerd/swap")
+    with swap.open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, SWAP_MIB << 20)
+    Kubelet.log.touch()
+    run("sh", "-ec", f"chmod 600 {swap}; mkswap {swap}; swapon {swap}; echo 8 >/proc/sys/vm/nr_hugepages")
+    return Service(request.config.getoption("--kubelet"))
+
+
+@pytest.fixture
+def agent(service, api):
+    """The kubelet under test, running on a healthy node."""
+    if service.running != service.command:
+        service.start()
+    node_until(api, healthy, "the node to be healthy")
+    return service
+
+
+@pytest.fixture(scope="session")
+def space(api):
+    return Namespace(api)
+
+
+@pytest.fixture
+def residents(agent, space):
+    """A Guaranteed pod and a Burstable one, by name."""
+    wanted = [guaranteed("guaranteed"), burstable("burstable")]
+    wanted[1]["metadata"]["annotations"] = {"kubelet-rs/cpu-burst-percent": "50"}
+    names = [item["metadata"]["name"] for item in wanted]
+    for name, item in zip(names, wanted, strict=True):
+        if not space.get("pods", name):
+            space.create("pods", item)
+    return {name: space.until(name, condition, "the pod to be ready", 90) for name in names}

@@ -1,0 +1,295 @@
+"""A node with cgroup v2 and systemd. The tests that disturb it most come last."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from guest import CGROUPS, SWAP_MIB, burstable, files, guaranteed, run, scope_of, slice_of, unit_properties
+from kube import IDLE, Kubelet, condition, container, pod
+from machine import (
+    LEASE_PATH,
+    MIB,
+    NODE_PATH,
+    POD_FOLDERS,
+    alive,
+    assert_released,
+    conditions,
+    eventually,
+    healthy,
+    holds,
+    identities,
+    kill_container,
+    node_until,
+    restarted,
+    statuses,
+    total_memory,
+)
+from scrape import Metrics, fetch, pod_stats
+from workloads import ended, lines, sharing
+
+LIMITS = ("cpu.weight", "cpu.max", "memory.max", "memory.swap.max", "memory.oom.group", "pids.max", "hugetlb.2MB.max")
+PODS = CGROUPS / "kubepods.slice"
+
+
+def oom_score(item):
+    pid = (scope_of(item) / "cgroup.procs").read_text().split()[0]
+    return int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+
+
+def settings_of(item):
+    return {"pod": files(slice_of(item), *LIMITS), "main": files(scope_of(item), *LIMITS), "oom": oom_score(item)}
+
+
+def remove(space, *items):
+    for item in items:
+        space.api.call("DELETE", f"{space.path}/pods/{item['metadata']['name']}?gracePeriodSeconds=1")
+    for item in items:
+        space.gone(item["metadata"]["name"])
+    assert_released(*items)
+    eventually(lambda: not any(slice_of(item).exists() for item in items), "the slices to go")
+
+
+def assert_limits(residents):
+    names = ("cpu.weight", "cpu.max", "cpu.max.burst", "memory.max", "pids.max", "hugetlb.2MB.max")
+    expected = {
+        "guaranteed": ["20", "50000 100000", "0", str(64 * MIB), "100", str(4 * MIB)],
+        "burstable": ["4", "33300 100000", "16650", str(128 * MIB), "100", "0"],
+    }
+    for name, item in residents.items():
+        wanted, found = dict(zip(names, expected[name], strict=True)), files(slice_of(item), *names)
+        # systemd keeps a quota in whole percents, and writes that back whenever it applies a unit's settings.
+        assert found | {"cpu.max": found["cpu.max"].replace("34000", "33300")} == wanted
+        own = ("cpu.max.burst", "memory.max", "hugetlb.2MB.max")
+        assert files(scope_of(item), *own) == {key: wanted[key] for key in own}
+
+
+@pytest.mark.short
+def test_pods_get_slices_with_their_limits(residents):
+    assert_limits(residents)
+    assert unit_properties(slice_of(residents["guaranteed"]).name, "ActiveState", "MemoryMax", "TasksMax") == {
+        "ActiveState": "active",
+        "MemoryMax": str(64 * MIB),
+        "TasksMax": "100",
+    }
+
+
+@pytest.mark.short
+def test_reservations_bound_all_pods_together(residents):
+    most_pids = min(int(Path(f"/proc/sys/kernel/{name}").read_text()) for name in ("pid_max", "threads-max"))
+    assert files(PODS, "memory.max", "pids.max", "hugetlb.2MB.max") == {
+        "memory.max": str(total_memory() - 256 * MIB),
+        "pids.max": str(most_pids - 1000),
+        "hugetlb.2MB.max": str(16 * MIB),
+    }
+    assert files(PODS / "kubepods-besteffort.slice", "cpu.weight") == {"cpu.weight": "1"}
+    eventually(
+        lambda: files(PODS / "kubepods-burstable.slice", "cpu.weight")["cpu.weight"] == "4", "the class's weight"
+    )
+
+
+@pytest.mark.short
+def test_swap_and_oom_scores_follow_the_class(residents):
+    swap = {name: int((scope_of(item) / "memory.swap.max").read_text()) for name, item in residents.items()}
+    assert swap == {"guaranteed": 0, "burstable": pytest.approx(64 * MIB / total_memory() * SWAP_MIB * MIB, abs=8192)}
+    scores = {name: oom_score(item) for name, item in residents.items()}
+    assert scores == {"guaranteed": -997, "burstable": 1000 - 1000 * 64 * MIB // total_memory()}
+    agent = unit_properties("kubelet", "MainPID")["MainPID"]
+    assert Path(f"/proc/{agent}/oom_score_adj").read_text() == "-999\n"
+
+
+@pytest.mark.short
+def test_a_huge_pages_volume_is_hugetlbfs(residents, api):
+    assert api.get(NODE_PATH)["status"]["allocatable"]["hugepages-2Mi"] == "16Mi"
+    folder = POD_FOLDERS / residents["guaranteed"]["metadata"]["uid"] / "volumes/kubernetes.io~empty-dir/huge"
+    (mount,) = [line.split() for line in lines(Path("/proc/self/mounts")) if f" {folder} " in line]
+    assert (mount[2], "pagesize=2M" in mount[3]) == ("hugetlbfs", True)
+
+
+@pytest.mark.short
+def test_statistics_are_the_kernels(residents):
+    item = residents["burstable"]
+    scope = scope_of(item)
+
+    def reported():
+        found = pod_stats(item).get("containers", [{}])[0]
+        return found.get("memory", {}).get("rssBytes", 0) > 20 * MIB and found
+
+    found = eventually(reported, "the container's memory to be counted")
+    used = int((scope / "cpu.stat").read_text().split()[1]) * 1000
+    assert found["memory"]["usageBytes"] == pytest.approx(int((scope / "memory.current").read_text()), abs=MIB)
+    assert found["memory"]["availableBytes"] == 128 * MIB - found["memory"]["workingSetBytes"]
+    assert 0.5 * used < found["cpu"]["usageCoreNanoSeconds"] <= used
+    assert found["swap"]["swapAvailableBytes"] == int((scope / "memory.swap.max").read_text())
+    assert found["cpu"]["psi"]["some"]["total"] > 0
+    node = json.loads(fetch("/stats/summary"))["node"]
+    assert 20 * MIB < node["memory"]["workingSetBytes"] < total_memory()
+    assert {"kubelet", "pods"} <= {each["name"] for each in node["systemContainers"]}
+    sample = Metrics("/metrics/cadvisor").one("container_spec_memory_limit_bytes", pod="burstable", container="main")
+    assert (sample.value, sample.labels["id"]) == (128 * MIB, f"/{scope.relative_to(CGROUPS)}")
+
+
+@pytest.mark.short
+def test_going_over_the_memory_limit_kills_the_whole_container_and_no_other(residents, space):
+    hog = container(f"sleep 1; dd if=/dev/zero of=/dev/null bs=64M count=1; {IDLE}")
+    hog["resources"] = {"limits": {"memory": "32Mi"}}
+    done = space.finish(pod("hog", hog, hostNetwork=True))
+    end = statuses(done)["main"]["state"]["terminated"]
+    assert (done["status"]["phase"], end["reason"], end["exitCode"]) == ("Failed", "OOMKilled", 137)
+    assert all(identities(space.get("pods", name)) == identities(item) for name, item in residents.items())
+    remove(space, done)
+
+
+def test_limits_outlast_a_reload_of_systemd(residents):
+    run("systemctl", "daemon-reload")
+    assert_limits(residents)
+
+
+def test_a_system_oom_kill_is_an_event_on_the_node(agent, api):
+    script = (
+        "open('/proc/self/oom_score_adj', 'w').write('1000'); held = b'x' * (200 << 20); print(flush=True); input()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as victim:
+        victim.stdout.readline()
+        Path("/proc/sysrq-trigger").write_text("f")
+        assert victim.wait(60) == -signal.SIGKILL
+    found = eventually(lambda: api.call("GET", "/api/v1/events?fieldSelector=reason=SystemOOM")["items"], "the event")
+    assert [event["message"].rpartition("pid: ")[2] for event in found] == [str(victim.pid)]
+
+
+def test_the_watchdog_replaces_a_frozen_agent_and_only_that(residents, space):
+    records = [alive(item) for item in residents.values()]
+
+    def state():
+        return unit_properties("kubelet", "MainPID", "NRestarts", "ActiveState", "WatchdogTimestampMonotonic")
+
+    before = state()
+    eventually(lambda: state()["WatchdogTimestampMonotonic"] != before["WatchdogTimestampMonotonic"], "a sign of life")
+    assert state()["NRestarts"] == "0"
+    os.kill(int(before["MainPID"]), signal.SIGSTOP)
+    eventually(lambda: {"NRestarts": "1", "ActiveState": "active"}.items() <= state().items(), "a new agent", 90)
+    holds(lambda: [alive(item) for item in residents.values()] == records, "the same containers", 5)
+    assert_limits(residents)
+
+
+@contextlib.contextmanager
+def clock_ahead(seconds):
+    time.clock_settime(time.CLOCK_REALTIME, time.time() + seconds)
+    try:
+        yield
+    finally:
+        time.clock_settime(time.CLOCK_REALTIME, time.time() - seconds)
+
+
+def test_steps_of_the_clock_disturb_no_pod(residents, space, api):
+    def renewed():
+        last = api.get(LEASE_PATH)["spec"]["renewTime"]
+        eventually(lambda: api.get(LEASE_PATH)["spec"]["renewTime"] != last, "the lease to be renewed")
+
+    with clock_ahead(86400):
+        item = space.start(pod("ahead", hostNetwork=True))
+        kill_container(item)
+        space.until("ahead", restarted(1), "a restart")
+        renewed()
+    renewed()
+    kill_container(item)  # its runs now lie in the future
+    after = space.until("ahead", restarted(2), "a restart after the step back")
+    assert statuses(after)["main"]["containerID"].endswith(alive(item)[1].id)
+    assert healthy(api.get(NODE_PATH))
+    for name, before in residents.items():
+        now = space.get("pods", name)
+        assert (identities(now), conditions(now)["Ready"]) == (identities(before), conditions(before)["Ready"])
+    remove(space, after)
+
+
+def test_the_go_kubelet_takes_over_and_hands_back(agent, residents, space):
+    """Each adopts the other's pods, and both give the same pod the same settings."""
+
+    def snapshot(*items):
+        return [(identities(space.get("pods", i["metadata"]["name"])), alive(i), settings_of(i)) for i in items]
+
+    ours = list(residents.values())
+    before = snapshot(*ours)
+    agent.start("kubelet")
+    twins = [guaranteed("go-guaranteed"), burstable("go-burstable")]
+    twins[0]["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "200m"  # the node has one CPU
+    for twin in twins:
+        space.create("pods", twin)
+    theirs = [space.until(twin["metadata"]["name"], condition, "the Go kubelet's pod", 120) for twin in twins]
+    assert snapshot(*ours) == before
+    assert settings_of(theirs[1]) == settings_of(ours[1])
+
+    before = snapshot(*ours, *theirs)
+    agent.start()
+    witness = space.start(pod("witness", hostNetwork=True))
+    assert snapshot(*ours, *theirs) == before
+    remove(space, witness, *theirs)
+
+
+@pytest.fixture
+def power_off():
+    """Asks logind for a shutdown. The target that it then starts only makes the returned file, holding the time."""
+    units, mark = Path("/etc/systemd/system"), Path("/run/powered-off")
+    (units / "poweroff.target").write_text(
+        "[Unit]\nDefaultDependencies=no\nRequires=mark.service\nAfter=mark.service\n"
+    )
+    (units / "mark.service").write_text(
+        f"[Unit]\nDefaultDependencies=no\n[Service]\nType=oneshot\nExecStart=touch {mark}\n"
+    )
+
+    def ask():
+        login = "org.freedesktop.login1"
+        run("busctl", "call", login, "/org/freedesktop/login1", f"{login}.Manager", "PowerOff", "b", "false")
+        return mark
+
+    return ask
+
+
+@pytest.mark.short
+def test_a_shutdown_waits_for_pods_by_priority_and_for_their_statuses(residents, space, api, tmp_path, power_off):
+    """kubernetes/kubernetes#110755: the machine must not go before the final statuses are sent."""
+    priorities = {"ordinary": {}, "critical": {"priorityClassName": "system-node-critical"}}
+    for name, priority in priorities.items():
+        leave = f"echo {name} stops >>/shared/log; sleep 2; echo {name} stopped >>/shared/log; exit"
+        main = container(f"trap '{leave}' TERM; touch /shared/{name}; sleep 86400 & wait")
+        space.create("pods", sharing(tmp_path, pod(name, main, hostNetwork=True, **priority)))
+    eventually(lambda: all((tmp_path / name).exists() for name in priorities), "the pods to run", 90)
+    assert "kubelet" in run("systemd-inhibit", "--list", "--mode=delay")
+
+    mark = power_off()
+    node = node_until(api, lambda node: not condition(node), "the node to be not ready")
+    assert "node is shutting down" in conditions(node)["Ready"]["message"]
+    space.create("pods", pod("late"))
+    eventually(mark.exists, "logind to go on", 120)
+    off = time.monotonic() - (time.time() - mark.stat().st_mtime)
+
+    assert lines(tmp_path / "log") == ["ordinary stops", "ordinary stopped", "critical stops", "critical stopped"]
+    assert space.until("late", ended, "the late pod to be refused")["status"]["reason"] == "NodeShutdown"
+    for name in (*priorities, *residents):
+        item = space.until(name, ended, "a final status")
+        assert (item["status"]["reason"], alive(item)) == ("Terminated", [])
+        assert conditions(item)["DisruptionTarget"]["reason"] == "TerminationByKubelet"
+        assert space.history.first(name, lambda _, version: ended(version)) < off + 1
+    assert "outlasted" not in Kubelet.log.read_text()
+    node_until(api, condition, "the node to be ready, since the machine is still there")
+    remove(space, *api.call("GET", f"{space.path}/pods")["items"])
+
+
+def test_the_runtimes_cgroupfs_driver_is_followed_on_v2(agent, space, api):
+    remove(space, *api.call("GET", f"{space.path}/pods")["items"])
+    agent.stop()
+    config = Path("/run/lab/containerd.toml")
+    config.write_text(config.read_text().replace("SystemdCgroup = true", "SystemdCgroup = false"))
+    run("systemctl", "restart", "containerd")
+    agent.start()
+    item = space.start(guaranteed("plain"))
+    folder = CGROUPS / f"kubepods/pod{item['metadata']['uid']}"
+    wanted = {"cpu.max": "50000 100000", "memory.max": str(64 * MIB), "hugetlb.2MB.max": str(4 * MIB)}
+    assert files(folder, *wanted) == files(folder / alive(item)[1].id, *wanted) == wanted
+    eventually(lambda: pod_stats(item).get("memory", {}).get("workingSetBytes"), "the pod's statistics")
+    remove(space, item)
