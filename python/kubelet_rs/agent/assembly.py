@@ -42,6 +42,7 @@ from kubelet_rs.sources.sink import API, FILE, HTTP
 from kubelet_rs.stats.provider import Stats
 from kubelet_rs.support.events import LogRecorder, Recorder
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.volumes.csi.manager import Csi
 from kubelet_rs.volumes.manager import Volumes
 from kubelet_rs.volumes.projection import Projector
 
@@ -101,6 +102,11 @@ async def _pod_parts(
     objects, tokens = (ObjectCache(client, index.inputs_changed), Tokens(client)) if client else (None, None)
     resources = Resources()
     plugins: dict[str, PluginHandler] = {}
+    csi = Csi(config, client, tokens, recorder, node, index, index.inputs_changed) if client and tokens else None
+    if csi:
+        await csi.start()
+        plugins["CSIPlugin"] = csi
+        loops.keep(csi.run())
     parts = Parts(
         config=config,
         recorder=recorder,
@@ -112,14 +118,14 @@ async def _pod_parts(
         health=health,
         cgroups=cgroups,
         images=Images(config, cri, recorder, objects, tokens),
-        volumes=Volumes(config, client, Projector(objects, tokens, node), node, None),
+        volumes=Volumes(config, client, Projector(objects, tokens, node), node, csi),
         resources=resources,
         probes=Probes(cri, ProbeNotes(index, recorder), index.wake),
         environments=Environments(client, objects, node),
         admission=Admission(config, node, health, resources, recorder),
     )
     loops.keep(cgroups.run(), parts.probes.run(), parts.environments.run(), *([objects.run()] if objects else ()))
-    loops.keep(Registry(config, plugins).run())
+    loops.keep(Registry(config, plugins).run(), parts.volumes.run())
     return parts
 
 

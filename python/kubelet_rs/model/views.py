@@ -21,14 +21,16 @@ class MountedVolume:
     """Upstream's name for the kind, such as `kubernetes.io/empty-dir`."""
     read_only: bool = False
     relabel: bool = False
-    measure: Literal["walk", "statfs"] | None = None
-    """How to learn its usage: by walking its files, or from the file system that it has to itself."""
+    measure: Literal["walk", "statfs", "driver"] | None = None
+    """How to learn its usage: by walking its files, from the file system that it has to itself, or by `usage`."""
     ephemeral: bool = False
     """Whether it counts towards the pod's ephemeral storage."""
     claim: str = ""
     block: bool = False
     persistent: str = ""
     """The name of the persistent volume behind the claim."""
+    usage: Callable[[str], Json] | None = None
+    """Asks its driver for the FsStats of `path`. It blocks, and raises OSError."""
 
 
 class PodView(Protocol):

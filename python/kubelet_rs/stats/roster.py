@@ -174,5 +174,7 @@ class Builder:
                 identity: Json = {"name": name}
                 if volume.claim:
                     identity["pvcRef"] = {"name": volume.claim, "namespace": source.pod["metadata"]["namespace"]}
-                meter = Meter(measure, volume.path, period, may_hang=volume.plugin not in _LOCAL_PLUGINS)
+                meter = Meter(
+                    volume.usage or measure, volume.path, period, may_hang=volume.plugin not in _LOCAL_PLUGINS
+                )
                 yield name, VolumeEntry(volume, meter, identity)

@@ -1,9 +1,11 @@
 """From a pod's volume to what is behind it, through its claim if it has one."""
 
-from kubelet_rs.apiserver.client import ApiClient, ApiError
+from typing import Literal, NamedTuple
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError, despite_authorizer_lag
 from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.pods import full_name, uid_of
-from kubelet_rs.volumes.borrowed import Request
+from kubelet_rs.model.views import MountedVolume
 from kubelet_rs.volumes.errors import VolumeError
 
 _NOT_SOURCES = frozenset(
@@ -12,9 +14,48 @@ _NOT_SOURCES = frozenset(
 )
 
 
+class Request(NamedTuple):
+    """One volume of a pod, with its claim followed to the persistent volume."""
+
+    name: str
+    """The persistent volume's name if there is one, as that names the folder; else the pod's name for the volume."""
+    kind: str
+    source: Json
+    read_only: bool = False
+    claim: Json | None = None
+    persistent: Json | None = None
+    migrated: bool = False
+    """It was of a cloud type, and has been restated for that type's CSI driver."""
+
+    def mounted(self, path: str, plugin: str, *, relabel: bool = False, measured: bool = True) -> MountedVolume:
+        claim, persistent = (self.claim["metadata"]["name"], self.name) if self.claim else ("", "")
+        measure: Literal["statfs"] | None = "statfs" if measured and not self.block else None
+        return MountedVolume(path, plugin, self.read_only, relabel, measure, False, claim, self.block, persistent)
+
+    @property
+    def access_modes(self) -> list[str]:
+        return list(self.persistent["spec"].get("accessModes", ())) if self.persistent else []
+
+    @property
+    def mount_options(self) -> list[str]:
+        return list(self.persistent["spec"].get("mountOptions", ())) if self.persistent else []
+
+    @property
+    def options(self) -> list[str]:
+        return [*self.mount_options, *["ro"] * self.read_only]
+
+    @property
+    def block(self) -> bool:
+        return bool(self.persistent and self.persistent["spec"].get("volumeMode") == "Block")
+
+
 def source_of(holder: Json) -> tuple[str, Json]:
     """The kind and settings of a pod's volume, or of a persistent volume's spec."""
     return next(((kind, source) for kind, source in holder.items() if kind not in _NOT_SOURCES), ("emptyDir", {}))
+
+
+async def _get(client: ApiClient, path: str) -> Json:
+    return await despite_authorizer_lag(lambda: client.get(path))
 
 
 async def resolve(client: ApiClient | None, pod: Pod, volume: Json) -> Request:
@@ -27,17 +68,18 @@ async def resolve(client: ApiClient | None, pod: Pod, volume: Json) -> Request:
     if client is None:
         raise VolumeError(f"{about}: there is no API server")
     try:
-        claim = await client.get(f"/api/v1/namespaces/{meta['namespace']}/persistentvolumeclaims/{name}")
+        claim = await _get(client, f"/api/v1/namespaces/{meta['namespace']}/persistentvolumeclaims/{name}")
         owners = claim["metadata"].get("ownerReferences", ())
         if kind == "ephemeral" and not any(each["uid"] == uid_of(pod) and each.get("controller") for each in owners):
             raise VolumeError(f"{about}: it was not created for pod {full_name(pod)} (pod is not owner)")
         if claim.get("status", {}).get("phase") != "Bound" or not claim["spec"].get("volumeName"):
             raise VolumeError(f"{about}: PVC is not bound")
-        persistent = await client.get(f"/api/v1/persistentvolumes/{claim['spec']['volumeName']}")
+        persistent = await _get(client, f"/api/v1/persistentvolumes/{claim['spec']['volumeName']}")
     except ApiError as error:
         raise VolumeError(f"{about}: failed to fetch it or its volume from the API server: {error}") from None
     if persistent["spec"].get("claimRef", {}).get("uid") != claim["metadata"]["uid"]:
         raise VolumeError(f"{about}: its volume is bound to another claim")
     behind, settings = source_of(persistent["spec"])
-    read_only = source.get("readOnly", False) or settings.get("readOnly", False)
+    # A CSI volume's own readOnly is addressed to the attacher, not to the node.
+    read_only = source.get("readOnly", False) or (behind != "csi" and settings.get("readOnly", False))
     return Request(persistent["metadata"]["name"], behind, settings, read_only, claim, persistent)

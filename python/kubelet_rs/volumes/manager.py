@@ -13,18 +13,20 @@ from typing import NamedTuple, Protocol
 from kubelet_rs.apiserver.client import ApiClient
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.paths import Paths
 from kubelet_rs.model.pods import all_containers, uid_of
 from kubelet_rs.model.selectors import matches_terms
 from kubelet_rs.model.views import MountedVolume, NodeView
 from kubelet_rs.support import metrics
 from kubelet_rs.support.tasks import finish, in_own_thread, in_thread
-from kubelet_rs.volumes import borrowed, scratch, teardown
-from kubelet_rs.volumes.borrowed import Request
-from kubelet_rs.volumes.claims import resolve, source_of
+from kubelet_rs.volumes import borrowed, local, scratch, teardown
+from kubelet_rs.volumes.claims import Request, resolve, source_of
+from kubelet_rs.volumes.csi import migration
 from kubelet_rs.volumes.errors import VolumeError
 from kubelet_rs.volumes.projection import Projector
 
 IMAGE = "kubernetes.io/image"
+_BORROWED = {"hostPath": borrowed.set_up_host_path, "local": local.set_up_local, "nfs": borrowed.set_up_nfs}
 
 _seconds = metrics.histogram(
     "storage_operation_duration_seconds",
@@ -35,14 +37,15 @@ _seconds = metrics.histogram(
 
 
 class Driver(Protocol):
-    """Sets up the kinds of volume that are not built in. Its methods raise VolumeError, and are safe to repeat."""
+    """Sets up CSI volumes. Its methods raise VolumeError or OSError, and are safe to repeat."""
 
-    def handles(self, request: Request) -> bool: ...
-    async def set_up(self, pod: Pod, request: Request) -> tuple[MountedVolume, float]:
-        """The volume, and the time since the epoch at which to call again (infinity for never)."""
+    async def set_up(self, pod: Pod, request: Request, *, resumed: bool) -> MountedVolume:
+        """Returns at once for a volume that is already mounted."""
 
-    async def tear_down(self, uid: str) -> None:
-        """Take down all that the pod's folder shows of this driver's volumes."""
+    def holds(self, uid: str) -> bool: ...
+    async def tear_down(self, uid: str) -> None: ...
+    def forget(self, uid: str) -> None:
+        """The pod has no volume of any kind left."""
 
 
 class Outcome(NamedTuple):
@@ -63,8 +66,8 @@ def used_volumes(pod: Pod) -> list[Json]:
 
 
 def is_supported(config: Config, request: Request) -> bool:
-    built_in = (*scratch.PROJECTING, *borrowed.SET_UP, "emptyDir", *["image"] * config.gate("ImageVolume"))
-    return request.kind in built_in
+    built_in = (*scratch.PROJECTING, *_BORROWED, "emptyDir", *["image"] * config.gate("ImageVolume"))
+    return request.kind in (*built_in, "csi", *migration.KINDS)
 
 
 class Volumes:
@@ -74,6 +77,10 @@ class Volumes:
         self._config, self._paths, self._client = config, config.paths, client
         self._projector, self._node, self._driver = projector, node, driver
         self._driven: dict[str, dict[str, Request]] = {}
+
+    async def run(self) -> None:
+        """Finishes what an earlier kubelet was stopped in the middle of."""
+        await in_own_thread(local.unmount_unused, self._paths)
 
     async def set_up(self, pod: Pod, mounted: Mapping[str, MountedVolume], *, resumed: bool) -> Outcome:
         """Set up what `mounted` lacks, and refresh the rest. `resumed` says that the pod's folder may have content."""
@@ -113,23 +120,25 @@ class Volumes:
                 in_thread(scratch.set_up_projection, paths, pod, name, kind, files, self._memory())
             ), due
         if self._driver and (known := self._driven.get(uid, {}).get(name)):
-            return await self._driver.set_up(pod, known)
+            return await self._driver.set_up(pod, known, resumed=resumed), math.inf
         if had:
             return had, math.inf
         if kind == "emptyDir":
             return await finish(in_thread(scratch.set_up_empty_dir, paths, pod, name, source, self._memory())), math.inf
         if kind == "image" and self._config.gate("ImageVolume"):
             return MountedVolume("", IMAGE, read_only=True), math.inf  # the runtime mounts it
-        request = await resolve(self._client, pod, volume)
+        request = migration.translate(await resolve(self._client, pod, volume), pod["metadata"]["namespace"])
         if not resumed:
             await self._check_affinity(request)
-        if request.kind in borrowed.SET_UP:
-            return await finish(in_own_thread(borrowed.SET_UP[request.kind], paths, pod, request)), math.inf
-        if not self._driver or not self._driver.handles(request):
-            raise VolumeError(f'the volume type "{request.kind}" is not supported by kubelet-rs on this node')
-        result = await self._driver.set_up(pod, request)
+        if request.kind in _BORROWED:
+            return await finish(in_own_thread(_BORROWED[request.kind], paths, pod, request)), math.inf
+        if request.kind != "csi":
+            raise VolumeError(f'the volume type "{request.kind}" is not supported by kubelet-rs')
+        if not self._driver:
+            raise VolumeError("a CSI volume needs an API server")
+        result = await self._driver.set_up(pod, request, resumed=resumed)
         self._driven.setdefault(uid, {})[name] = request
-        return result
+        return result, math.inf
 
     def _memory(self) -> int:
         return self._node.allocatable().get("memory", 0)
@@ -143,17 +152,26 @@ class Volumes:
 
     async def tear_down(self, uid: str) -> None:
         """Raises VolumeError. Needs no spec, so it serves for a pod that vanished while no kubelet ran."""
-        folder = self._paths.pod(uid)
         self._driven.pop(uid, None)
         try:
-            if self._driver:
-                await in_own_thread(teardown.remove_sub_paths, folder)
-                await self._driver.tear_down(uid)
-            await in_own_thread(_take_down, folder)
+            if self._driver and self._driver.holds(uid):
+                # Its secrets and scratch space do not wait for a driver, nor a driver for a hung NFS mount.
+                await in_own_thread(teardown.remove_sub_paths, self._paths.pod(uid))
+                steps = in_own_thread(_take_down, self._paths, uid, spare_csi=True), self._driver.tear_down(uid)
+                for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
+                    raise error
+            await in_own_thread(_take_down, self._paths, uid)
         except OSError as error:
             raise VolumeError(str(error)) from None
+        if self._driver:
+            self._driver.forget(uid)
 
 
-def _take_down(folder: str) -> None:
-    teardown.remove_sub_paths(folder)
-    teardown.remove_volumes(folder)
+def _take_down(paths: Paths, uid: str, *, spare_csi: bool = False) -> None:
+    teardown.remove_sub_paths(paths.pod(uid))
+    shared = local.used_by(paths, uid)
+    try:
+        teardown.remove_volumes(paths.pod(uid), spare_csi=spare_csi)
+    finally:
+        local.unmount_unused(paths, shared)
+    local.release_raw_devices(paths, uid)

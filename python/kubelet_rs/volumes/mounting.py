@@ -3,7 +3,7 @@
 import errno
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from kubelet_rs import _native
 from kubelet_rs.volumes.errors import VolumeError
@@ -63,10 +63,12 @@ def bind(source: str, target: str, *, read_only: bool = False) -> None:
             raise
 
 
-def run_tool(*command: str, accept: Sequence[int] = (0,)) -> subprocess.CompletedProcess[str]:
+def run_tool(
+    *command: str, accept: Container[int] = (0,), timeout: float | None = COMMAND_TIMEOUT
+) -> subprocess.CompletedProcess[str]:
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=COMMAND_TIMEOUT, stdin=subprocess.DEVNULL
+            command, capture_output=True, text=True, errors="replace", timeout=timeout, stdin=subprocess.DEVNULL
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise VolumeError(f"{command[0]} failed: {error}") from None

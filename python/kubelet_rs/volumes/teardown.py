@@ -58,11 +58,13 @@ def remove_sub_paths(pod_folder: str) -> None:
             remove_mount_point(target)
 
 
-def remove_volumes(pod_folder: str) -> None:
+def remove_volumes(pod_folder: str, *, spare_csi: bool = False) -> None:
     """Goes on past a volume that fails, and then raises VolumeError."""
-    problems = []
+    links = () if spare_csi else _below(f"{pod_folder}/volumeDevices/{_CSI}", 1)
+    problems = [f"{link} is still published" for link in links if is_mount_point(os.path.realpath(link))]
     for path in _below(f"{pod_folder}/volumes", 2):
-        plugin = path.split("/")[-2]
+        if (plugin := path.split("/")[-2]) == _CSI and spare_csi:
+            continue
         remove = _remove_owned if plugin in _OWNED else _remove_csi_remains if plugin == _CSI else remove_mount_point
         try:
             try:

@@ -1,0 +1,1 @@
+"""Volumes that a CSI driver serves."""

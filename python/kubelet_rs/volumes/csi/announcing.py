@@ -1,0 +1,136 @@
+"""Tells the cluster about this node's drivers: the CSINode, and the Node's topology labels and node-id annotation.
+
+One write is in flight at a time. What cannot be written now, the loop writes later. Drivers that an earlier kubelet
+has listed stay listed, since they are about to register again.
+"""
+
+import asyncio
+from typing import NamedTuple
+
+import orjson
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError
+from kubelet_rs.model.api import Json
+from kubelet_rs.plugins.errors import PluginError
+from kubelet_rs.support.backoff import Backoff
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Waker
+from kubelet_rs.volumes.csi.ledger import ReportingNode
+from kubelet_rs.volumes.csi.migration import MIGRATED_PLUGINS
+
+log = get_logger(__name__)
+
+_CSI_NODES = "/apis/storage.k8s.io/v1/csinodes"
+_NODE_ID, _MIGRATED = "csi.volume.kubernetes.io/nodeid", "storage.alpha.kubernetes.io/migrated-plugins"
+
+
+class Info(NamedTuple):
+    node_id: str
+    limit: int
+    topology: dict[str, str]
+
+    def entry(self, name: str) -> Json:
+        entry: Json = {"name": name, "nodeID": self.node_id, "topologyKeys": sorted(self.topology) or None}
+        return entry | ({"allocatable": {"count": min(self.limit, 2**31 - 1)}} if self.limit > 0 else {})
+
+
+def _node_ids(node: Json) -> Json:
+    try:
+        ids = orjson.loads(node["metadata"].get("annotations", {}).get(_NODE_ID) or "{}")
+    except ValueError:
+        ids = None
+    if not isinstance(ids, dict):
+        log.warning("The Node's annotation is not a JSON object, and is replaced", annotation=_NODE_ID)
+    return ids if isinstance(ids, dict) else {}
+
+
+def node_changes(node: Json, drivers: dict[str, Info | None]) -> Json:
+    """A merge patch for the Node's metadata. Labels outlast their driver, since volumes' affinities refer to them."""
+    old, labels = _node_ids(node), node["metadata"].get("labels", {})
+    ids = {name: old[name] for name in old.keys() - drivers.keys()}
+    ids |= {name: info.node_id for name, info in drivers.items() if info}
+    text = orjson.dumps(ids, option=orjson.OPT_SORT_KEYS).decode() if ids else None
+    lacking = {
+        key: value for each in drivers.values() if each for key, value in each.topology.items() if key not in labels
+    }
+    return ({"annotations": {_NODE_ID: text}} if ids != old else {}) | ({"labels": lacking} if lacking else {})
+
+
+class Announcer:
+    def __init__(self, client: ApiClient, node: ReportingNode) -> None:
+        self._client, self._node = client, node
+        self._drivers: dict[str, Info | None] = {}
+        """None for one that has gone."""
+        self._lock, self._waker, self._owner = asyncio.Lock(), Waker(), ""
+        node.on_change(self._node_changed)
+
+    def _node_changed(self) -> None:
+        if self._node.uid and self._node.uid != self._owner:
+            self._owner = self._node.uid
+            self._waker.wake()
+
+    async def add(self, name: str, info: Info) -> None:
+        """Raises PluginError if the cluster will not have it."""
+        others = (each.topology for other, each in self._drivers.items() if each and other != name)
+        for labels in (self._node.current()["metadata"].get("labels", {}), *others):
+            for key, value in info.topology.items():
+                if labels.get(key, value) != value:
+                    raise PluginError(f'topology value collision: the label {key} is "{labels[key]}", not "{value}"')
+        before, self._drivers[name] = self._drivers.get(name), info
+        try:
+            await self._write()
+        except ApiError as error:
+            self._waker.wake()
+            if error.status in (400, 403, 422):
+                self._drivers[name] = before
+                raise PluginError(f"the API server refuses the driver's node ID or topology: {error}") from None
+
+    def remove(self, name: str) -> None:
+        self._drivers[name] = None
+        self._waker.wake()
+
+    async def run(self) -> None:
+        backoff, problem = Backoff(0.1, 30), ""
+        while True:
+            await self._waker.wait(backoff.next() if problem else None)
+            try:
+                await self._write()
+                problem = ""
+                backoff.reset()
+            except ApiError as error:
+                if problem != (problem := str(error)) and error.status != 409:
+                    log.error("Cannot tell the cluster about CSI drivers; trying again", err=error)
+
+    async def _write(self) -> None:
+        async with self._lock:
+            if not self._node.uid:
+                return
+            drivers, path = dict(self._drivers), f"/api/v1/nodes/{self._node.name}"
+            if drivers:
+                node = await self._client.get(path)
+                if changes := node_changes(node, drivers):
+                    await self._client.patch(path, {"metadata": changes}, kind="merge", parse=False)
+            await self._write_csi_node(drivers)
+
+    async def _write_csi_node(self, drivers: dict[str, Info | None]) -> None:
+        name, path = self._node.name, f"{_CSI_NODES}/{self._node.name}"
+        owners = [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": self._node.uid}]
+        wanted = [info.entry(driver) for driver, info in drivers.items() if info]
+        try:
+            found = await self._client.get(path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            meta = {"name": name, "ownerReferences": owners, "annotations": {_MIGRATED: MIGRATED_PLUGINS}}
+            await self._client.post(_CSI_NODES, {"metadata": meta, "spec": {"drivers": wanted}}, parse=False)
+            return
+        listed, meta = found["spec"].get("drivers") or [], found["metadata"]
+        ours = any(owner["uid"] == self._node.uid for owner in meta.get("ownerReferences", ()))
+        kept = [each for each in listed if each in wanted or (ours and each["name"] not in drivers)]
+        marks = {"annotations": meta.get("annotations", {}) | {_MIGRATED: MIGRATED_PLUGINS}}
+        marks |= {} if ours else {"ownerReferences": owners}
+        # An entry cannot be changed, only removed and added again.
+        for entries in (kept, kept + [each for each in wanted if each not in kept]):
+            meta = found["metadata"] | marks
+            if (meta, entries) != (found["metadata"], found["spec"].get("drivers") or []):
+                found = await self._client.put(path, found | {"metadata": meta, "spec": {"drivers": entries}})

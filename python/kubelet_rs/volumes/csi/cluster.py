@@ -1,0 +1,86 @@
+"""What a driver's calls need from the API server. Only the CSIDriver objects are watched, from their first use on."""
+
+import asyncio
+import base64
+import math
+from collections.abc import Callable
+
+import orjson
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError, despite_authorizer_lag
+from kubelet_rs.apiserver.tokens import Tokens
+from kubelet_rs.apiserver.watch import Informer
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.support.clock import format_time
+from kubelet_rs.volumes.csi.arguments import PREFIX
+from kubelet_rs.volumes.errors import VolumeError
+
+_STORAGE = "/apis/storage.k8s.io/v1"
+_PATIENCE = 10.0
+
+
+def _expiry(token: str) -> str:
+    try:
+        return format_time(orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+    except (ValueError, LookupError, TypeError):
+        raise VolumeError("the service account token does not say when it expires") from None
+
+
+class Cluster:
+    def __init__(self, client: ApiClient, tokens: Tokens, drivers_changed: Callable[[], None]) -> None:
+        self._client, self._tokens = client, tokens
+        self.drivers = Informer(client, f"{_STORAGE}/csidrivers", on_change=drivers_changed, slim=lambda it: it["spec"])
+
+    async def get(self, path: str, what: str) -> Json:
+        try:
+            return await despite_authorizer_lag(lambda: self._client.get(path))
+        except ApiError as error:
+            raise VolumeError(f"failed to fetch {what}: {error}") from None
+
+    def known_spec(self, driver: str) -> Json:
+        return self.drivers.items.get(("", driver), {})
+
+    async def spec(self, driver: str) -> Json:
+        """Empty if the driver has no CSIDriver object."""
+        if not self.drivers.synced.is_set():
+            try:
+                await asyncio.wait_for(self.drivers.synced.wait(), _PATIENCE)
+            except TimeoutError:
+                raise VolumeError("the CSIDriver objects cannot be listed") from None
+        return self.known_spec(driver)
+
+    async def publish_context(self, attachment: str) -> dict[str, str]:
+        found = await self.get(f"{_STORAGE}/volumeattachments/{attachment}", f"the VolumeAttachment {attachment}")
+        status = found.get("status", {})
+        if "deletionTimestamp" in found["metadata"]:
+            raise VolumeError(f"the VolumeAttachment {attachment} is being deleted")
+        if not status.get("attached"):
+            why = status.get("attachError", {}).get("message", "no error is given")
+            raise VolumeError(f"the VolumeAttachment {attachment} is not attached: {why}")
+        return dict(status.get("attachmentMetadata", {}))
+
+    async def secrets(self, pod: Pod, source: Json, field: str) -> dict[str, str]:
+        """An inline volume's reference has no namespace, and means the pod's."""
+        if not (reference := source.get(field)):
+            return {}
+        namespace, name = reference.get("namespace") or pod["metadata"]["namespace"], reference.get("name", "")
+        about, secrets = f"the secret {namespace}/{name} of {field}", {}
+        found = await self.get(f"/api/v1/namespaces/{namespace}/secrets/{name}", about)
+        for key, value in found.get("data", {}).items():
+            try:
+                secrets[key] = base64.b64decode(value or "").decode()
+            except ValueError:
+                raise VolumeError(f'{about}: the value of "{key}" is not UTF-8 text, which CSI requires') from None
+        return secrets
+
+    async def tokens(self, pod: Pod, spec: Json) -> tuple[dict[str, str], float]:
+        """The volume attribute that carries them, and the time since the epoch at which one is due for renewal."""
+        issued, due = {}, math.inf
+        for wanted in spec.get("tokenRequests", ()):
+            try:
+                token = await self._tokens.get(pod, [wanted["audience"]], wanted.get("expirationSeconds"))
+            except ApiError as error:
+                raise VolumeError(f"failed to get a service account token: {error}") from None
+            issued[wanted["audience"]] = {"token": token.value, "expirationTimestamp": _expiry(token.value)}
+            due = min(due, token.refresh_at)
+        return {f"{PREFIX}serviceAccount.tokens": orjson.dumps(issued).decode()} if issued else {}, due

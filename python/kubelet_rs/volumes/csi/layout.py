@@ -1,0 +1,226 @@
+"""The folders and records of CSI volumes, as the Go kubelet has them. The functions block.
+
+A record is written before its driver is called and removed after the reverse call, so the disk shows everything that
+a driver may hold. Nothing here looks inside a mount, which could hang, or removes anything that has content.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import orjson
+
+from kubelet_rs.model.paths import Paths
+from kubelet_rs.support.files import Mount, list_folder, read_mounts, write_atomically
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
+
+PLUGIN = "kubernetes.io/csi"
+_ESCAPED, _RECORD, _CONTEXT = "kubernetes.io~csi", "vol_data.json", "seLinuxMountContext"
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("".join(parts).encode()).hexdigest()
+
+
+def _devices(paths: Paths) -> str:
+    return f"{paths.root}/plugins/{PLUGIN}/volumeDevices"
+
+
+class Staging(NamedTuple):
+    """Where the node has a volume, for all of its pods."""
+
+    path: str
+    record: str
+    folders: tuple[str, ...]
+    """The others that go with it, innermost first."""
+
+    @classmethod
+    def of_files(cls, folder: str) -> "Staging":
+        return cls(f"{folder}/globalmount", f"{folder}/{_RECORD}", (folder,))
+
+    @classmethod
+    def of_device(cls, paths: Paths, name: str) -> "Staging":
+        top = _devices(paths)
+        folders = (f"{top}/publish/{name}", f"{top}/{name}/dev", f"{top}/{name}/data", f"{top}/{name}")
+        return cls(f"{top}/staging/{name}", f"{top}/{name}/data/{_RECORD}", folders)
+
+
+class Place(NamedTuple):
+    """Where one pod has a volume."""
+
+    paths: Paths
+    uid: str
+    name: str
+    """The folder's name."""
+    driver: str
+    handle: str
+    block: bool = False
+    inline: bool = False
+
+    @property
+    def entry(self) -> str:
+        """In the pod's folder: a folder with the record and the mount, or a link to the device."""
+        return f"{self.paths.pod(self.uid)}/{'volumeDevices' if self.block else 'volumes'}/{_ESCAPED}/{self.name}"
+
+    @property
+    def target(self) -> str:
+        return f"{_devices(self.paths)}/publish/{self.name}/{self.uid}" if self.block else f"{self.entry}/mount"
+
+    @property
+    def pin(self) -> str:
+        return f"{_devices(self.paths)}/{self.name}/dev/{self.uid}"
+
+    @property
+    def staging(self) -> Staging:
+        if self.block:
+            return Staging.of_device(self.paths, self.name)
+        return Staging.of_files(f"{self.paths.root}/plugins/{PLUGIN}/{self.driver}/{digest(self.handle)}")
+
+    def attachment(self, node: str) -> str:
+        return f"csi-{digest(self.handle, self.driver, node)}"
+
+
+def mount_at(path: str) -> Mount | None:
+    folder, name = os.path.split(path)
+    point = f"{os.path.realpath(folder)}/{name}"
+    return next((mount for mount in reversed(read_mounts(point)) if mount.point == point), None)
+
+
+def published(place: Place) -> Mount | None:
+    """A device counts by its pin, since a driver's own device file can outlast a reboot."""
+    return mount_at(place.pin if place.block else place.target)
+
+
+def _write(path: str, record: dict[str, str]) -> None:
+    os.makedirs(os.path.dirname(path), 0o750, exist_ok=True)
+    write_atomically(path, orjson.dumps(record, option=orjson.OPT_SORT_KEYS) + b"\n", 0o644, durable=False)
+
+
+def _identity(place: Place, context: str) -> dict[str, str]:
+    return {"driverName": place.driver, "volumeHandle": place.handle, **({_CONTEXT: context} if context else {})}
+
+
+def _details(place: Place, name: str, node: str) -> dict[str, str]:
+    return {"specVolID": name, "nodeName": node, "attachmentID": place.attachment(node)}
+
+
+def prepare_staging(place: Place, name: str, node: str, context: str) -> None:
+    _write(place.staging.record, _identity(place, context) | (_details(place, name, node) if place.block else {}))
+    with contextlib.suppress(FileExistsError):
+        os.makedirs(place.staging.path, 0o750)
+
+
+def prepare_target(place: Place, name: str, node: str, context: str) -> None:
+    if place.block:
+        for path in (place.entry, place.target):
+            os.makedirs(os.path.dirname(path), 0o750, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.symlink(place.target, place.entry)
+    else:
+        mode = {"volumeLifecycleMode": "Ephemeral" if place.inline else "Persistent"}
+        _write(f"{place.entry}/{_RECORD}", _identity(place, context) | _details(place, name, node) | mode)
+
+
+def _remove_empty(path: str) -> None:
+    """Raises OSError if it is mounted or has content."""
+    if mount_at(path):
+        raise OSError(errno.EBUSY, "the driver has left it mounted", path)
+    with contextlib.suppress(FileNotFoundError):
+        found = os.lstat(path)
+        if stat.S_ISREG(found.st_mode) and found.st_size:
+            raise OSError(errno.ENOTEMPTY, "the driver has left data in it", path)
+        (os.rmdir if stat.S_ISDIR(found.st_mode) else os.unlink)(path)
+
+
+def _remove_record(folder: str) -> None:
+    for name in list_folder(folder):
+        if name == _RECORD or name.startswith(".draft-"):
+            os.unlink(f"{folder}/{name}")
+
+
+def remove_target(place: Place) -> None:
+    _remove_empty(place.target)
+    if not place.block:
+        _remove_record(place.entry)
+    _remove_empty(place.entry)
+
+
+def remove_staging(staging: Staging) -> None:
+    """Files that a driver has left behind stay, but do not keep the volume in use."""
+    for step, path in enumerate((staging.path, *staging.folders)):
+        if step == 1:
+            _remove_record(os.path.dirname(staging.record))
+        try:
+            _remove_empty(path)
+        except OSError as error:
+            if error.errno != errno.ENOTEMPTY:
+                raise
+            log.warning("A folder of an unstaged volume is not empty, and is left as it is", path=path)
+
+
+class Record(NamedTuple):
+    driver: str
+    handle: str
+    inline: bool
+    context: str
+
+
+def read_record(path: str) -> Record | None:
+    try:
+        with open(path, "rb") as file:
+            found = orjson.loads(file.read())
+        for key in ("driverName", "volumeHandle"):
+            if not isinstance(found, dict) or not isinstance(found.get(key), str) or not found[key]:
+                raise ValueError(f"{key}: expected a name")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError) as error:
+        log.error("Cannot read the record of a CSI volume", file=path, err=error)
+        return None
+    inline = found.get("volumeLifecycleMode") == "Ephemeral"
+    return Record(found["driverName"], found["volumeHandle"], inline, str(found.get(_CONTEXT) or ""))
+
+
+class Survey(NamedTuple):
+    places: set[Place]
+    stagings: dict[Staging, Record]
+    nameless: dict[tuple[str, str], str]
+    """The device of each mounted volume that has no readable record, by pod UID and folder name."""
+    plugins: dict[str, set[str]]
+    """By pod UID, the kinds of volume that it has folders for."""
+
+
+def _staged(paths: Paths) -> Iterator[Staging]:
+    top = f"{paths.root}/plugins/{PLUGIN}"
+    for driver in list_folder(top):
+        for name in list_folder(f"{top}/{driver}"):
+            folder = f"{top}/{driver}/{name}"
+            yield Staging.of_device(paths, name) if driver == "volumeDevices" else Staging.of_files(folder)
+
+
+def survey(paths: Paths) -> Survey:
+    """All that an earlier kubelet has left."""
+    found = Survey(set(), {each: record for each in _staged(paths) if (record := read_record(each.record))}, {}, {})
+    devices = {name: set(list_folder(f"{_devices(paths)}/publish/{name}")) for name in list_folder(_devices(paths))}
+    for uid in list_folder(paths.pods):
+        files, raw = f"{paths.pod(uid)}/volumes", f"{paths.pod(uid)}/volumeDevices"
+        found.plugins[uid] = {name.replace("~", "/") for folder in (files, raw) for name in list_folder(folder)}
+        for name in list_folder(f"{raw}/{_ESCAPED}"):
+            devices.setdefault(name, set()).add(uid)
+        for name in list_folder(f"{files}/{_ESCAPED}"):
+            if record := read_record(f"{files}/{_ESCAPED}/{name}/{_RECORD}"):
+                found.places.add(Place(paths, uid, name, record.driver, record.handle, inline=record.inline))
+            elif mount := mount_at(f"{files}/{_ESCAPED}/{name}/mount"):
+                found.nameless[uid, name] = mount.device
+    for name, uids in devices.items():
+        if record := found.stagings.get(Staging.of_device(paths, name)):
+            found.places.update(Place(paths, uid, name, record.driver, record.handle, block=True) for uid in uids)
+        else:
+            found.nameless.update(((uid, name), "") for uid in uids)
+    return found

@@ -1,0 +1,114 @@
+"""CSI as the rest of the agent sees it: a driver of volumes, and the handler of CSI plugins' registrations.
+
+Until a driver registers or a pod needs one, only the ledger and the announcer exist.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from kubelet_rs.apiserver.client import ApiClient
+from kubelet_rs.apiserver.tokens import Tokens
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Pod
+from kubelet_rs.model.views import MountedVolume, PodIndex, Wake
+from kubelet_rs.plugins.errors import PluginError
+from kubelet_rs.support.events import Recorder
+from kubelet_rs.support.tasks import Scope, in_thread
+from kubelet_rs.volumes.claims import Request
+from kubelet_rs.volumes.csi import layout
+from kubelet_rs.volumes.csi.announcing import Announcer, Info
+from kubelet_rs.volumes.csi.client import DriverError, Plugin
+from kubelet_rs.volumes.csi.ledger import Ledger, ReportingNode, attached_names
+
+if TYPE_CHECKING:
+    from kubelet_rs.volumes.csi.mounter import Mounter
+
+
+class Csi:
+    def __init__(
+        self,
+        config: Config,
+        client: ApiClient,
+        tokens: Tokens,
+        recorder: Recorder,
+        node: ReportingNode,
+        index: PodIndex,
+        wake: Wake,
+    ) -> None:
+        """`wake` makes a pod's worker try again at once."""
+        self._config, self._node, self._parts = config, node, (client, tokens, recorder, index, wake)
+        self._ledger, self._announcer, self._tasks = Ledger(node), Announcer(client, node), Scope("csi")
+        self._plugins: dict[str, Plugin] = {}
+        self._registrations: dict[str, list[Plugin]] = {}
+        """Oldest first. A driver has two while it is being replaced."""
+        self._attached: set[str] = set()
+        node.on_change(self._node_changed)
+
+    @functools.cached_property
+    def _mounter(self) -> "Mounter":
+        from kubelet_rs.volumes.csi.mounter import Mounter
+
+        return Mounter(self._config, *self._parts, self._ledger, self._plugins, self._tasks)
+
+    async def start(self) -> None:
+        """Must come before the Node is first written."""
+        self._ledger.restore(await in_thread(layout.survey, self._config.paths))
+        for uid in self._ledger.places:  # a device that outlasted its pod's folder is taken down as that pod's
+            os.makedirs(self._config.paths.pod(uid), 0o750, exist_ok=True)
+
+    async def run(self) -> None:
+        try:
+            await self._announcer.run()
+        finally:
+            await self._tasks.close()
+
+    def _node_changed(self) -> None:
+        before, self._attached = self._attached, attached_names(self._node.current().get("status", {}))
+        if (new := self._attached - before) and self._ledger.volumes:
+            self._mounter.look_again(lambda volume: volume.name in new)
+
+    # The registry's handler.
+
+    async def register(self, name: str, endpoint: str, versions: Sequence[str]) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+            raise PluginError(f'"{name}" is not a valid name for a CSI driver')
+        if not any(re.match(r"v?1\.\d", version) for version in versions):
+            raise PluginError(f"the CSI driver {name} has no version 1.x among {list(versions)}")
+        plugin = Plugin(name, endpoint if endpoint.startswith(("/", "unix:")) else f"unix:{endpoint}")
+        try:
+            info = await plugin.call("NodeGetInfo", {})
+        except DriverError as error:
+            raise PluginError(str(error)) from None
+        if not info["node_id"]:
+            raise PluginError(f"the CSI driver {name} has given an empty node ID")
+        topology = (info["accessible_topology"] or {}).get("segments", {})
+        await self._announcer.add(name, Info(info["node_id"], info["max_volumes_per_node"], topology))
+        self._registrations.setdefault(name, []).append(plugin)
+        self._plugins[name] = plugin
+        self._mounter.look_again(lambda volume: volume.driver == name)
+
+    async def deregister(self, name: str, endpoint: str) -> None:
+        plugins = self._registrations[name]
+        plugins.remove(next(each for each in plugins if each.endpoint in (endpoint, f"unix:{endpoint}")))
+        if plugins:
+            self._plugins[name] = plugins[-1]
+        else:
+            del self._registrations[name], self._plugins[name]
+            self._announcer.remove(name)
+
+    # The volumes' driver.
+
+    async def set_up(self, pod: Pod, request: Request, *, resumed: bool) -> MountedVolume:
+        return await self._mounter.set_up(pod, request, resumed=resumed)
+
+    def holds(self, uid: str) -> bool:
+        return uid in self._ledger.places
+
+    async def tear_down(self, uid: str) -> None:
+        await self._mounter.tear_down(uid)
+
+    def forget(self, uid: str) -> None:
+        self._ledger.forget_pod(uid)

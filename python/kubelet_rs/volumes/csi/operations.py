@@ -1,0 +1,201 @@
+"""The operations on one volume. Each runs with the volume's lock held.
+
+A call that changes a volume is seen to its end even if its caller is cancelled: the driver would go on with it, and
+the reverse call must not overtake it.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+from kubelet_rs.apiserver.client import ApiClient, ApiError
+from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.model.pods import subject
+from kubelet_rs.support.events import Recorder, Subject
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import finish, in_own_thread, in_thread
+from kubelet_rs.volumes import devices
+from kubelet_rs.volumes.csi import expansion, layout
+from kubelet_rs.volumes.csi.arguments import ONE_POD, Terms
+from kubelet_rs.volumes.csi.client import DriverError, Plugin
+from kubelet_rs.volumes.csi.cluster import Cluster
+from kubelet_rs.volumes.csi.layout import Place, Staging
+from kubelet_rs.volumes.csi.ledger import Volume
+from kubelet_rs.volumes.errors import VolumeError
+from kubelet_rs.volumes.ownership import apply_fs_group
+
+log = get_logger(__name__)
+
+STAGES = "STAGE_UNSTAGE_VOLUME"
+_SLOW = 15.0
+"""Seconds after which a pod is told what it is waiting for."""
+
+
+class Operations:
+    def __init__(self, node: str, client: ApiClient, cluster: Cluster, recorder: Recorder) -> None:
+        self._node, self._client, self._cluster, self._recorder = node, client, cluster, recorder
+
+    @contextlib.contextmanager
+    def _if_slow(self, pod: Pod | None, volume: Volume, what: str) -> Iterator[None]:
+        def tell() -> None:
+            message = f'The CSI driver {volume.driver} {what} for volume "{volume.handle}" after {_SLOW:.0f}s'
+            log.warning(message)
+            if pod:
+                self._recorder.warning(subject(pod), "CSIDriverNotResponding", f"{message}; still waiting")
+
+        timer = asyncio.get_running_loop().call_later(_SLOW, tell)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    @contextlib.asynccontextmanager
+    async def turn(self, pod: Pod | None, volume: Volume) -> AsyncIterator[None]:
+        with self._if_slow(pod, volume, "is still held by an earlier operation"):
+            await volume.lock.acquire()
+        try:
+            yield
+        finally:
+            volume.lock.release()
+
+    async def abilities(self, pod: Pod | None, plugin: Plugin, volume: Volume) -> frozenset[str]:
+        with self._if_slow(pod, volume, "has not answered NodeGetCapabilities"):
+            return await plugin.abilities()
+
+    async def _call(self, pod: Pod | None, plugin: Plugin, volume: Volume, method: str, request: Json) -> None:
+        with self._if_slow(pod, volume, f"has not answered {method}"):
+            await finish(plugin.call(method, {"volume_id": volume.handle, **request}, migrated=volume.migrated))
+
+    async def stage(self, plugin: Plugin, volume: Volume, place: Place, terms: Terms, attached: Json) -> None:
+        pod, request, staging, context = terms.pod, terms.request, place.staging, terms.context
+        others = {other.uid for other, published in volume.users.items() if published} - {place.uid}
+        if others and ONE_POD in request.access_modes and not volume.users[place]:
+            raise VolumeError(f"volume uses the {ONE_POD} access mode and is already in use by another pod")
+        if volume.stagings.get(staging, context) != context and not any(volume.users.values()):
+            await self.unstage(plugin, volume, staging)  # a mount's label cannot be changed
+        if staging in volume.staged:
+            return
+        stages, fresh = STAGES in terms.abilities, staging not in volume.stagings
+        secrets = await self._cluster.secrets(pod, request.source, "nodeStageSecretRef") if stages else {}
+        context = volume.stagings.setdefault(staging, context)
+        await finish(in_own_thread(layout.prepare_staging, place, request.name, self._node, context))
+        if stages:
+            arguments = {
+                "staging_target_path": staging.path,
+                "volume_capability": terms.capability,
+                "secrets": secrets,
+                "publish_context": attached,
+                "volume_context": request.source.get("volumeAttributes"),
+            }
+            try:
+                await self._call(pod, plugin, volume, "NodeStageVolume", arguments)
+            except DriverError as error:
+                if error.final and fresh:
+                    with contextlib.suppress(OSError):  # it has mounted something after all, so it must unstage
+                        await finish(in_thread(layout.remove_staging, staging))
+                        del volume.stagings[staging]
+                raise
+        volume.staged.add(staging)
+        volume.grows_offline = False
+
+    async def unstage(self, plugin: Plugin, volume: Volume, staging: Staging) -> None:
+        volume.staged.discard(staging)
+        if STAGES in await self.abilities(None, plugin, volume):
+            await self._call(None, plugin, volume, "NodeUnstageVolume", {"staging_target_path": staging.path})
+        await finish(in_thread(layout.remove_staging, staging))
+        del volume.stagings[staging]
+
+    async def publish(
+        self, plugin: Plugin, volume: Volume, place: Place, terms: Terms, attached: Json, *, change_group: bool
+    ) -> float:
+        """Returns the time since the epoch at which the tokens that it has passed are due for renewal."""
+        pod, request, fresh = terms.pod, terms.request, not volume.users[place]
+        tokens, due = await self._cluster.tokens(pod, terms.spec)
+        staged = place.block or (STAGES in terms.abilities and not place.inline)
+        arguments = {
+            "target_path": place.target,
+            "staging_target_path": place.staging.path if staged else "",
+            "volume_capability": terms.capability,
+            "readonly": terms.read_only,
+            "secrets": await self._cluster.secrets(pod, request.source, "nodePublishSecretRef"),
+            "publish_context": attached,
+            "volume_context": request.source.get("volumeAttributes", {}) | terms.pod_info | tokens,
+        }
+        volume.users[place] = True
+        await finish(in_thread(layout.prepare_target, place, request.name, self._node, terms.context))
+        try:
+            await self._call(pod, plugin, volume, "NodePublishVolume", arguments)
+        except DriverError as error:
+            if error.final and fresh:
+                with contextlib.suppress(OSError):
+                    await finish(in_thread(layout.remove_target, place))
+                    volume.users[place] = False
+            raise
+        if place.block:
+            await finish(in_own_thread(devices.pin_device, place.target, place.pin))
+        elif change_group and terms.changes_group:
+            await finish(in_own_thread(apply_fs_group, place.target, pod))
+        return due
+
+    async def unpublish(self, pod: Pod | None, plugin: Plugin | None, volume: Volume, place: Place) -> None:
+        """Without a plugin, only the records go."""
+        if place.block:
+            await finish(in_own_thread(devices.unpin_device, place.pin))
+        if plugin:
+            await self._call(pod, plugin, volume, "NodeUnpublishVolume", {"target_path": place.target})
+        await finish(in_thread(layout.remove_target, place))
+        volume.users[place] = False
+
+    async def _mark(self, claim: Json, status: Json) -> Json:
+        meta = claim["metadata"]
+        path = f"/api/v1/namespaces/{meta['namespace']}/persistentvolumeclaims/{meta['name']}/status"
+        patch = {"metadata": {"resourceVersion": meta["resourceVersion"]}, "status": status}
+        try:
+            return await self._client.patch(path, patch, kind="merge")
+        except ApiError as error:
+            raise VolumeError(f"failed to update the status of the claim {meta['name']}: {error}") from None
+
+    async def expand(self, plugin: Plugin, volume: Volume, place: Place, terms: Terms) -> None:
+        """Grow the volume, if its claim and persistent volume in `terms` say that this is due."""
+        pod, request, claim, persistent = terms.pod, terms.request, terms.request.claim, terms.request.persistent
+        if not claim or not persistent or "EXPAND_VOLUME" not in terms.abilities or volume.grows_offline:
+            return
+        volume.size = size = volume.size or expansion.capacity(claim["status"])
+        wanted, role = expansion.capacity(persistent["spec"]), expansion.due(claim, persistent, size)
+        if size >= wanted and claim["metadata"]["resourceVersion"] == volume.grown_from:
+            return  # another pod on this node has just done it
+        if role is None:
+            volume.size = max(size, expansion.capacity(claim["status"]))
+            return
+        meta, about = claim["metadata"], f'for volume "{request.name}"'
+        subjects = (subject(pod), Subject("PersistentVolumeClaim", meta["namespace"], meta["name"], meta["uid"]))
+        if terms.read_only:
+            message = f"MountVolume.NodeExpandVolume failed {about} requested read-only file system"
+            for each in subjects:
+                self._recorder.warning(each, "FileSystemResizeFailed", message)
+            return
+        arguments = {
+            "volume_path": place.target,
+            "staging_target_path": place.staging.path if STAGES in terms.abilities else "",
+            "capacity_range": {"required_bytes": wanted},
+            "volume_capability": terms.capability,
+            "secrets": await self._cluster.secrets(pod, request.source, "nodeExpandSecretRef"),
+        }
+        if stepwise := role == "first" and expansion.has_steps(claim):
+            claim = await self._mark(claim, expansion.IN_PROGRESS)
+        try:
+            await self._call(pod, plugin, volume, "NodeExpandVolume", arguments)
+        except DriverError as error:
+            message = f"MountVolume.NodeExpandVolume failed {about} : {error}"
+            self._recorder.warning(subject(pod), "VolumeResizeFailed", message)
+            if stepwise and error.final:
+                await self._mark(claim, expansion.failed(claim, error.code, str(error)))
+            if error.code != "FAILED_PRECONDITION":
+                raise
+            volume.grows_offline = True
+            return
+        if role == "first":
+            await self._mark(claim, expansion.finished(claim, persistent))
+        volume.size, volume.grown_from = wanted, meta["resourceVersion"]
+        for each in subjects:
+            self._recorder.normal(each, "FileSystemResizeSuccessful", f"MountVolume.NodeExpandVolume succeeded {about}")
