@@ -5,21 +5,18 @@ from collections.abc import Mapping
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Container, Json, Pod
 from kubelet_rs.model.expansion import expand
+from kubelet_rs.model.pods import is_sidecar
 from kubelet_rs.pods.fit import dotted
 from kubelet_rs.pods.network import host_name
 from kubelet_rs.runtime import labels
 
 
 def _port_mappings(pod: Pod) -> list[Json]:
-    spec, found = pod["spec"], {}
-    lasting = (*(each for each in spec.get("initContainers", ()) if each.get("restartPolicy")), *spec["containers"])
-    for container in lasting:
-        for port in container.get("ports", ()):
-            key = (port.get("protocol", "TCP"), port["containerPort"], port.get("hostPort", 0), port.get("hostIP", ""))
-            found[container["name"], key] = dict(
-                zip(("protocol", "container_port", "host_port", "host_ip"), key, strict=True)
-            )
-    return list(found.values())
+    sidecars = filter(is_sidecar, pod["spec"].get("initContainers", ()))
+    ports = [port for container in pod["spec"]["containers"] for port in container.get("ports", ())]
+    ports += [port for container in sidecars for port in container.get("ports", ()) if port.get("hostPort")]
+    names = {"protocol": "protocol", "container_port": "containerPort", "host_port": "hostPort", "host_ip": "hostIP"}
+    return [{ours: port.get(theirs) for ours, theirs in names.items()} for port in ports]
 
 
 def _sysctls(pod: Pod, config: Config) -> dict[str, str]:
