@@ -1,0 +1,256 @@
+"""CSI state: rebuilt from the disk, reported in volumesInUse, and released. Mounting needs root, as the agent does."""
+
+import asyncio
+import os
+import random
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from pod_values import container, pod
+
+from kubelet_rs.model.paths import Paths
+from kubelet_rs.support.events import LogRecorder
+from kubelet_rs.support.tasks import Scope
+from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.volumes.claims import Request
+from kubelet_rs.volumes.csi import layout, mounter
+from kubelet_rs.volumes.csi.client import DriverError
+from kubelet_rs.volumes.csi.layout import Place
+from kubelet_rs.volumes.csi.ledger import Ledger
+from kubelet_rs.volumes.errors import VolumeError
+from kubelet_rs.volumes.mounting import bind, is_mount_point, unmount
+
+NAME = "kubernetes.io/csi/d^h"
+
+
+@pytest.fixture
+def paths(tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "--make-private", "tmpfs", tmp_path], check=True)
+    (tmp_path / "theirs").mkdir()
+    (tmp_path / "theirs/data").write_text("precious")
+    yield Paths(str(tmp_path))
+    assert (tmp_path / "theirs/data").read_text() == "precious"
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def mount(paths, target):
+    os.makedirs(target, exist_ok=True)
+    if not is_mount_point(target):
+        bind(f"{paths.root}/theirs", target)
+
+
+def leave(place, mounted=False):
+    """What a kubelet that has published the volume leaves on the disk."""
+    if not place.inline:
+        layout.prepare_staging(place, place.name, "node", "")
+    layout.prepare_target(place, place.name, "node", "")
+    if mounted:
+        mount(place.paths, place.staging.path)
+        mount(place.paths, place.target)
+    return place
+
+
+class Node:
+    """Its status is written only when a test says so."""
+
+    def __init__(self, **status):
+        self.status = status
+
+    def add_status_writer(self, write):
+        self.write = write
+
+    def on_change(self, listener):
+        pass
+
+    def update_soon(self):
+        pass
+
+    def current(self):
+        return {"status": self.status}
+
+    def in_use(self):
+        self.write(self.status)
+        return self.status["volumesInUse"]
+
+
+class Driver:
+    """Stands for a registered plugin. `faults` gives a method's gRPC error, and `deaf` the methods that do nothing."""
+
+    name = "d"
+
+    def __init__(self, paths):
+        self.paths, self.calls, self.faults, self.deaf = paths, [], {}, set()
+
+    async def abilities(self):
+        return frozenset({"STAGE_UNSTAGE_VOLUME"})
+
+    async def call(self, method, request, migrated):
+        self.calls.append(verb := method.removeprefix("Node").removesuffix("Volume"))
+        if verb in self.faults:
+            raise DriverError("d", method, RpcError(self.faults[verb], "no"))
+        path = request.get("target_path") or request["staging_target_path"]
+        if verb not in self.deaf:
+            unmount(path) if verb.startswith("Un") else mount(self.paths, path)
+
+
+class Api:
+    """Has one CSIDriver, and watches that never tell anything."""
+
+    async def get(self, path, **_):
+        driver = {"metadata": {"name": "d"}, "spec": {"attachRequired": False, "seLinuxMount": True}}
+        return {"metadata": {"resourceVersion": "1"}, "items": [driver]}
+
+    async def stream(self, *_, **__):
+        await asyncio.Event().wait()
+
+
+@pytest.fixture
+async def start(paths, monkeypatch):
+    """Starts from what is on the disk."""
+    monkeypatch.setattr(mounter, "_DRIVER_PATIENCE", 0.01)
+    tasks = Scope("test")
+
+    def start(registered=True, **status):
+        node, driver = Node(**status), Driver(paths)
+        ledger, plugins = Ledger(node), {"d": driver} if registered else {}
+        ledger.restore(layout.survey(paths))
+        config = SimpleNamespace(paths=paths, node_name="node", sync_frequency=60)
+        tokens = SimpleNamespace(forget=lambda uid: None)
+        made = mounter.Mounter(config, Api(), tokens, LogRecorder(), {}, lambda uid: None, ledger, plugins, tasks)
+        made.look_again()
+        return SimpleNamespace(node=node, driver=driver, ledger=ledger, plugins=plugins, csi=made)
+
+    yield start
+    await tasks.close()
+
+
+async def until(check):
+    async with asyncio.timeout(20):
+        while not check():
+            await asyncio.sleep(0.005)
+
+
+def wanting(uid="uid", level="", mode="ReadWriteOnce"):
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "claim"}}]
+    main = container(volumeMounts=[{"name": "data"}])
+    item = pod(main, volumes=volumes, securityContext={"seLinuxOptions": {"level": level}})
+    item["metadata"]["uid"] = uid
+    source, claim = {"driver": "d", "volumeHandle": "h"}, {"metadata": {"name": "claim"}}
+    return item, Request("pv", "csi", source, False, claim, {"spec": {"accessModes": [mode]}})
+
+
+def test_the_survey_finds_every_kind_of_volume_and_removal_leaves_nothing(paths):
+    kinds = ({}, {"block": True}, {"inline": True})
+    places = {leave(Place(paths, "uid", f"v{at}", "d", f"h{at}", **kind)) for at, kind in enumerate(kinds)}
+    found = layout.survey(paths)
+    assert (found.places, set(found.stagings)) == (places, {each.staging for each in places if not each.inline})
+    for place in places:
+        layout.remove_target(place)
+        layout.remove_staging(place.staging)
+    assert layout.survey(paths)[:3] == (set(), {}, {})
+
+
+def test_a_damaged_record_is_passed_over_or_read_but_never_raises(paths):
+    place, rng = leave(Place(paths, "uid", "pv", "d", "h")), random.Random(1)
+    file = Path(place.entry, "vol_data.json")
+    whole = file.read_bytes()
+    for text in (b"", b"null", b"[]", b'{"driverName":1,"volumeHandle":"h"}', whole[:-9], b"\0" * 9):
+        file.write_bytes(text)
+        assert layout.read_record(str(file)) is None
+    for _ in range(200):
+        at = rng.randrange(len(whole))
+        file.write_bytes(whole[:at] + rng.randbytes(rng.randrange(3)) + whole[at + 1 :])
+        record = layout.read_record(str(file))
+        assert record is None or (record.driver and record.handle)
+
+
+async def test_data_in_an_unmounted_target_is_never_removed(paths, start):
+    place = leave(Place(paths, "uid", "pv", "d", "h"))
+    os.mkdir(place.target)
+    Path(place.target, "file").write_text("written past the mount")
+    with pytest.raises(VolumeError, match="not empty"):
+        await start().csi.tear_down("uid")
+    assert Path(place.target, "file").exists() and layout.survey(paths).places == {place}
+
+
+async def test_a_volume_stays_in_use_from_the_start_until_it_is_really_unstaged(paths, start):
+    place = leave(Place(paths, "uid", "pv", "d", "h"), mounted=True)
+    it = start(registered=False, volumesInUse=[NAME, "kubernetes.io/csi/d^stale"])
+    assert it.node.in_use() == [NAME]
+    with pytest.raises(VolumeError, match="not found in the list of registered"):
+        await it.csi.tear_down("uid")
+    it.plugins["d"], it.driver.deaf = it.driver, {"Unpublish", "Unstage"}
+    with pytest.raises(VolumeError, match="left it mounted"):
+        await it.csi.tear_down("uid")
+    it.driver.deaf.remove("Unpublish")
+    await it.csi.tear_down("uid")
+    await until(lambda: "Unstage" in it.driver.calls)
+    assert it.node.in_use() == [NAME] and os.path.exists(place.staging.record)
+    it.driver.deaf.clear()
+    await until(lambda: it.node.in_use() == [])
+
+
+async def test_a_mounted_volume_without_a_record_is_neither_dropped_nor_unstaged(paths, start):
+    place = leave(Place(paths, "uid", "pv", "d", "h"), mounted=True)
+    Path(place.entry, "vol_data.json").write_text("")
+    it = start(volumesInUse=[NAME, "kubernetes.io/csi/d^unstaged-kind"])
+    await asyncio.sleep(0.1)
+    assert (it.driver.calls, len(it.node.in_use())) == ([], 2)
+    assert (await it.csi.set_up(*wanting(), resumed=True)).path == place.target
+    await until(lambda: layout.survey(paths).places == {place})
+    assert "Unstage" not in it.driver.calls and it.node.in_use() == [NAME]
+
+
+async def test_a_kind_that_only_the_go_kubelet_mounts_stays_in_use_while_its_pod_does(paths, start):
+    os.makedirs(paths.volume("uid", "kubernetes.io/iscsi", "disk"))
+    it = start(volumesInUse=["kubernetes.io/iscsi/portal:iqn:0", "kubernetes.io/fc/gone"])
+    assert it.node.in_use() == ["kubernetes.io/iscsi/portal:iqn:0"]
+    it.ledger.forget_pod("uid")
+    assert it.node.in_use() == []
+
+
+async def test_a_volume_is_not_taken_for_reported_while_its_removal_may_be_in_flight(paths, start):
+    it = start(volumesInUse=[NAME])
+    it.node.write(dict(it.node.status))
+    it.ledger.report(volume := it.ledger.enter(Place(paths, "uid", "pv", "d", "h")))
+    assert not it.ledger.is_reported(volume)
+    assert it.node.in_use() == [NAME] and it.ledger.is_reported(volume)
+
+
+async def test_after_a_reboot_a_volume_is_set_up_in_full(paths, start):
+    place, it = leave(Place(paths, "uid", "pv", "d", "h")), start()
+    await it.csi.set_up(*wanting(), resumed=True)
+    assert it.driver.calls == ["Stage", "Publish"] and is_mount_point(place.target)
+
+
+@pytest.mark.parametrize(
+    ("faults", "calls"),
+    [
+        ({"Stage": "INTERNAL"}, ["Stage"]),
+        ({"Stage": "DEADLINE_EXCEEDED"}, ["Stage", "Unstage"]),
+        ({"Publish": "NOT_FOUND"}, ["Stage", "Publish", "Unstage"]),
+        ({"Publish": "ABORTED"}, ["Stage", "Publish", "Unpublish", "Unstage"]),
+    ],
+)
+async def test_a_failed_call_is_reversed_only_if_it_may_have_worked(paths, start, faults, calls):
+    it = start()
+    it.driver.faults = faults
+    with pytest.raises(VolumeError):
+        await it.csi.set_up(*wanting(), resumed=False)
+    await it.csi.tear_down("uid")
+    await until(lambda: not it.ledger.volumes)
+    assert it.driver.calls == calls and layout.survey(paths)[:2] == (set(), {})
+
+
+async def test_a_volume_is_staged_anew_for_a_pod_with_another_selinux_label(paths, start, monkeypatch):
+    monkeypatch.setattr(mounter, "default_file_label", lambda: "u:r:t:s0")
+    it, second = start(), wanting("b", "s0:c2", "ReadWriteOncePod")
+    await it.csi.set_up(*wanting("a", "s0:c1", "ReadWriteOncePod"), resumed=False)
+    with pytest.raises(VolumeError, match="already in use by another pod"):
+        await it.csi.set_up(*second, resumed=False)
+    await it.csi.tear_down("a")
+    await it.csi.set_up(*second, resumed=False)
+    assert it.driver.calls == ["Stage", "Publish", "Unpublish", "Unstage", "Stage", "Publish"]
+    assert [record.context for record in layout.survey(paths).stagings.values()] == ["u:r:t:s0:c2"]
