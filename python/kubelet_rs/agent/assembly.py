@@ -100,8 +100,20 @@ async def _pod_parts(
     cgroups = Cgroups(config, await health.cgroup_driver() or config.cgroup_driver, node, index)
     await cgroups.start()
     objects, tokens = (ObjectCache(client, index.inputs_changed), Tokens(client)) if client else (None, None)
-    resources = Resources()
-    plugins: dict[str, PluginHandler] = {}
+    resources = Resources(
+        config,
+        client=client,
+        cri=cri,
+        health=health,
+        node=node,
+        index=index,
+        recorder=recorder,
+        advertise=node.set_extended_resources,
+        retry=index.inputs_changed,
+    )
+    await resources.start()
+    loops.keep(resources.run())
+    plugins: dict[str, PluginHandler] = dict(resources.plugin_handlers)
     csi = Csi(config, client, tokens, recorder, node, index, index.inputs_changed) if client and tokens else None
     if csi:
         await csi.start()

@@ -8,9 +8,18 @@ from kubelet_rs.cgroups.errors import CgroupError
 from kubelet_rs.cgroups.host import Host
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Container, Json, Pod
-from kubelet_rs.model.pods import annotation, is_critical, is_sidecar
+from kubelet_rs.model.pods import all_containers, annotation, is_critical, is_sidecar
 from kubelet_rs.model.quantity import units
-from kubelet_rs.model.resources import Amounts, add, container_amounts, parse_amounts, pod_amounts, pod_level, qos_class
+from kubelet_rs.model.resources import (
+    Amounts,
+    add,
+    container_amounts,
+    exclusive_cpus,
+    parse_amounts,
+    pod_amounts,
+    pod_level,
+    qos_class,
+)
 from kubelet_rs.model.views import NodeView
 
 CPU_BURST = "kubelet-rs/cpu-burst-percent"
@@ -104,7 +113,10 @@ class Policy:
             """A sum means nothing while one container has no limit."""
             return limits.get(resource) if whole.get(resource) or all(one.get(resource) for one in each) else None
 
-        quota = self._quota(bound("cpu") or 0) or None
+        pinned = self._config.cpu_manager_policy == "static" and any(
+            exclusive_cpus(pod, c) for c in all_containers(pod)
+        )
+        quota = None if pinned else self._quota(bound("cpu") or 0) or None
         return Limits(
             cpu_shares=MIN_SHARES if qos_class(pod) == "BestEffort" else cpu_shares(requests.get("cpu", 0)),
             cpu_quota=quota,

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from kubelet_rs.model.api import Pod
 
+DEVICE_PLUGINS = "/var/lib/kubelet/device-plugins"
+"""Device plugins have this path built in, so it does not follow the root folder."""
+
 
 @dataclass(frozen=True, slots=True)
 class Paths:

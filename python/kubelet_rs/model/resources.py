@@ -63,3 +63,14 @@ def qos_class(pod: Pod) -> Qos:
     if not any(request or limit for request, limit in pairs):
         return "BestEffort"
     return "Guaranteed" if all(limit and request == limit for request, limit in pairs) else "Burstable"
+
+
+def is_pinnable(pod: Pod) -> bool:
+    """Whether the static CPU and memory policies apply to it."""
+    return qos_class(pod) == "Guaranteed" and not (pod_level(pod, "requests") or pod_level(pod, "limits"))
+
+
+def exclusive_cpus(pod: Pod, container: Container) -> int:
+    """How many CPUs the static policy gives the container to itself."""
+    whole, rest = divmod(container_amounts(container, "requests").get("cpu", 0), 1000)
+    return whole if whole and not rest and is_pinnable(pod) else 0

@@ -16,6 +16,7 @@ from kubelet_rs.apiserver.watch import Watch
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json
+from kubelet_rs.model.paths import DEVICE_PLUGINS
 from kubelet_rs.model.resources import Amounts, parse_amounts
 from kubelet_rs.node import status as statuses
 from kubelet_rs.node.addresses import find_addresses, given_ips, host_ips, read_network
@@ -200,7 +201,7 @@ class Node:
         status, boot = node.get("status", {}), self._machine.info["bootID"]
         if status.get("nodeInfo", {}).get("bootID") not in (None, "", boot):
             self._recorder.warning(self._subject, "Rebooted", f"Node {self.name} has been rebooted, boot id: {boot}")
-            if not os.path.exists(f"{self._config.paths.root}/device-plugins/kubelet_internal_checkpoint"):
+            if not os.path.exists(f"{DEVICE_PLUGINS}/kubelet_internal_checkpoint"):
                 # It may be another machine under an old name, without the old one's devices.
                 self._zeroed.update(name for name in status.get("capacity", ()) if "/" in name)
 

@@ -99,6 +99,7 @@ class Admission:
 
     async def admit(self, holder: Holder) -> Refusal | None:
         pod = holder.pod
+        await self._resources.await_plugins(pod)
         refusal = self._refuse_outright(pod) or await self._refuse_placement(pod) or await self._find_room(holder)
         if refusal is None and (refusal := await self._resources.admit(pod, adopted=False)):
             self._resources.release(uid_of(pod))

@@ -1,5 +1,21 @@
 """How the allocation of a resource fails."""
 
+from kubelet_rs.model.views import Refusal
+
 
 class ResourceError(Exception):
-    """Its text goes into an event about the pod. The step that failed is tried again."""
+    """Its text goes into an event about the pod. The step that failed is tried again, unless it is admission."""
+
+    def refusal(self) -> Refusal:
+        return Refusal("UnexpectedAdmissionError", f"Allocate failed due to {self}, which is unexpected")
+
+
+class AlignmentError(ResourceError):
+    """There is enough, but not in the arrangement that the node's policy demands."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+    def refusal(self) -> Refusal:
+        return Refusal(self.reason, str(self))

@@ -1,38 +1,187 @@
-"""The one door through which a pod's worker reaches all kinds of allocated resource."""
+"""The one door through which a pod's worker reaches all kinds of allocated resource.
 
+What the state files hold at the start is kept until the pod is released, however long its source stays silent. Only a
+pod of which the runtime has nothing is dropped at once.
+"""
+
+import asyncio
+import os
+from collections.abc import Collection
+
+from kubelet_rs.apiserver.client import ApiClient
+from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Container, Json, Pod
-from kubelet_rs.model.views import Refusal
+from kubelet_rs.model.paths import DEVICE_PLUGINS
+from kubelet_rs.model.pods import subject, uid_of
+from kubelet_rs.model.resources import container_amounts, is_pinnable
+from kubelet_rs.model.views import NodeView, PodIndex, Refusal, Wake
+from kubelet_rs.plugins.registry import PluginHandler
+from kubelet_rs.resources import lifetimes
+from kubelet_rs.resources.claims import Claims
+from kubelet_rs.resources.devices import Advertise, Devices
 from kubelet_rs.resources.errors import ResourceError
+from kubelet_rs.resources.grants import add_cdi_devices, apply_grants
+from kubelet_rs.resources.hints import ANYWHERE
+from kubelet_rs.resources.lister import Lister
+from kubelet_rs.resources.placement import Placement
+from kubelet_rs.resources.user_ids import UserIds
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.health import RuntimeHealth
+from kubelet_rs.runtime.lists import decode_listings, list_everything
+from kubelet_rs.support.backoff import Backoff
+from kubelet_rs.support.events import Recorder
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import in_thread
+from kubelet_rs.transport.rpc import RpcError
+
+log = get_logger(__name__)
 
 
 class Resources:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        client: ApiClient | None,
+        cri: Cri,
+        health: RuntimeHealth,
+        node: NodeView,
+        index: PodIndex,
+        recorder: Recorder,
+        advertise: Advertise,
+        retry: Wake,
+        device_folder: str = DEVICE_PLUGINS,
+        sysfs: str = "/sys/devices/system",
+    ) -> None:
+        """`retry` is told of a pod whose failed step may now succeed."""
+        self._config, self._cri, self._health = config, cri, health
+        self._node, self._index, self._recorder = node, index, recorder
+        self._devices, self._claims = (
+            Devices(device_folder, node, index, recorder, advertise),
+            Claims(config, client, retry),
+        )
+        self._placement, self._user_ids = Placement(config, cri, index, self._devices, sysfs), UserIds(config, cri)
+        self.plugin_handlers: dict[str, PluginHandler] = {"DevicePlugin": self._devices.plugins}
+        if config.gate("DynamicResourceAllocation"):
+            self.plugin_handlers["DRAPlugin"] = self._claims.drivers
+
+    async def start(self) -> None:
+        """Raises ConfigError for a policy that does not suit the machine, and OSError for an unreadable file."""
+        await self._placement.load(self._node)
+        for part in (self._devices, self._claims, self._user_ids):
+            await part.load()
+        if holders := {*self._placement.holders(), *self._devices.held, *self._claims.pods()}:
+            stale = holders - await self._in_runtime(holders)
+            for uid in stale:
+                self.release(uid)
+            folder, claimants = self._config.paths.pod, stale & self._claims.pods()
+            self._claims.abandoned = await in_thread(lambda: {u for u in claimants if not os.path.isdir(folder(u))})
+
+    async def _in_runtime(self, uids: Collection[str]) -> set[str]:
+        async def known() -> Collection[str]:
+            return uids
+
+        backoff = Backoff(0.2, 5)
+        while True:
+            try:
+                return set(decode_listings(*await list_everything(self._cri, known)))
+            except RpcError as error:
+                log.error("Cannot ask the runtime which pods still hold resources", err=error)
+            await backoff.sleep()
+
+    async def run(self) -> None:
+        placement, devices, claims = self._placement, self._devices, self._claims
+        work = [devices.plugins.run(), Lister(self._config, self._index, placement, devices, claims).run()]
+        work += [file.run() for file in (*placement.files, devices.file, claims.file)]
+        if "DRAPlugin" in self.plugin_handlers:
+            work += [claims.drivers.run(), claims.unprepare_abandoned()]
+        if placement.cpus:
+            work.append(placement.pinner.run())
+        async with asyncio.TaskGroup() as loops:
+            for each in work:
+                loops.create_task(each, name=f"resources/{getattr(each, '__qualname__', 'loop')}")
+
+    async def await_plugins(self, pod: Pod) -> None:
+        """Before its amounts are judged: gives a device plugin that is away, as after a reboot, time to come back."""
+        await self._devices.await_plugins(pod)
+
     async def admit(self, pod: Pod, *, adopted: bool) -> Refusal | None:
         """Allocate for a pod whose amounts fit. An `adopted` one runs already, and is never refused."""
+        if adopted:
+            await self._placement.adopt(pod)
+            if pod["spec"].get("hostUsers") is False:
+                await self._user_ids.adopt(uid_of(pod))
+            return None
+        try:
+            await self._placement.place(pod)
+        except ResourceError as error:
+            return error.refusal()
         return None
 
     async def prepare(self, pod: Pod) -> None:
         """Called before each sandbox is made. Raises ResourceError."""
+        if pod["spec"].get("hostUsers") is False and self._config.gate("UserNamespacesSupport"):
+            await self._user_ids.reserve(uid_of(pod))
         if pod["spec"].get("resourceClaims"):
-            raise ResourceError("spec.resourceClaims is not supported by kubelet-rs")
+            await self._claims.prepare(pod)
 
     def user_namespace(self, pod: Pod, runtime_handler: str) -> Json | None:
         """CRI's UserNamespace. Raises ResourceError."""
-        if pod["spec"].get("hostUsers") is False:
-            raise ResourceError("spec.hostUsers: false is not supported by kubelet-rs")
-        return {"mode": "NODE"}
+        if pod["spec"].get("hostUsers") is not False:
+            return {"mode": "NODE"}
+        if not self._config.gate("UserNamespacesSupport"):
+            raise ResourceError("spec.hostUsers: false needs the feature gate UserNamespacesSupport")
+        if not self._health.supports(runtime_handler, "user_namespaces"):
+            raise ResourceError(f'RuntimeClass handler "{runtime_handler}" does not support user namespaces')
+        return self._user_ids.mapping(pod)
 
     async def amend(self, pod: Pod, container: Container, config: Json) -> None:
         """Add a container's allocations to its CRI ContainerConfig, just before it is created. Raises ResourceError."""
+        devices = self._devices
+        if devices.lacks(pod, container):
+            async with devices.locked(pod):
+                await devices.allocate(pod, container, ANYWHERE)
+            if missing := devices.lacks(pod, container):
+                raise ResourceError(f"no device plugin offers {missing}")
+        if grants := await devices.before_start(pod, container):
+            apply_grants(config, container, grants)
+        if pod["spec"].get("resourceClaims"):
+            add_cdi_devices(config, await self._claims.cdi_devices(pod, container))
+        await self._placement.flush(uid_of(pod))
+        self.amend_limits(pod, container, config["linux"]["resources"])
 
     def amend_limits(self, pod: Pod, container: Container, resources: Json) -> None:
         """The part of `amend` that concerns CRI's LinuxContainerResources, for a resize."""
+        self._placement.confine(uid_of(pod), container["name"], resources)
 
     def resize_obstacle(self, pod: Pod, resized: Pod) -> str:
         """Why a resize can never be made, if its allocations forbid it."""
+        policies = {
+            "cpu": self._placement.cpus and 'CPU Manager policy "static"',
+            "memory": self._placement.memory and 'Memory Manager policy "Static"',
+        }
+        for name, policy in policies.items():
+            if policy and is_pinnable(pod):
+                before, after = (
+                    [container_amounts(container, "requests").get(name) for container in lifetimes.in_start_order(each)]
+                    for each in (pod, resized)
+                )
+                if before != after:
+                    return f"Resize is infeasible for Guaranteed Pods alongside {policy}"
         return ""
 
     def release(self, uid: str) -> None:
         """The pod's containers have stopped for good, so the next pod may have what it held."""
+        self._placement.release(uid)
+        self._devices.release(uid)
 
     async def unprepare(self, uid: str) -> None:
         """Undo `prepare`, also for a pod that an earlier kubelet prepared. Raises ResourceError."""
+        await self._user_ids.release(uid)
+        try:
+            await self._claims.unprepare(uid)
+        except ResourceError as error:
+            if view := self._index.get(uid):
+                message = f"Failed to unprepare dynamic resources: {error}"
+                self._recorder.warning(subject(view.pod), "FailedUnprepareDynamicResources", message)
+            raise

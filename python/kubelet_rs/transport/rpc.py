@@ -1,5 +1,6 @@
 """gRPC calls whose messages are dicts, turned into bytes and back by the Rust codec."""
 
+import copy
 import functools
 import os
 from collections.abc import AsyncIterator
@@ -72,6 +73,11 @@ class Channel:
         finally:
             call.cancel()
 
+    async def until_connected(self, wanted: bool) -> None:
+        """Keep trying to connect. Returns once there is a connection or, if not `wanted`, once there is none."""
+        while ((state := self._channel.get_state(try_to_connect=True)) is grpc.ChannelConnectivity.READY) != wanted:
+            await self._channel.wait_for_state_change(state)
+
     async def close(self) -> None:
         await self._channel.close(None)
 
@@ -99,6 +105,12 @@ class Service:
     def __init__(self, origin: str, schema: str, name: str, **methods: tuple[str, str]) -> None:
         self.name, self._methods = name, methods
         self._schema, self._package = os.path.join(os.path.dirname(origin), schema), name.rpartition(".")[0]
+
+    def renamed(self, name: str) -> "Service":
+        """Another version of the service, with the same messages."""
+        other = copy.copy(self)
+        other.name = name
+        return other
 
     def _message(self, method: str, reply: bool) -> str:
         return f"{self._package}.{self._methods.get(method, (f'{method}Request', f'{method}Response'))[reply]}"

@@ -1,0 +1,201 @@
+"""The device plugins that have registered, and the devices that they list.
+
+Each plugin has a task that follows its list. A resource whose plugin is away, also at start-up, keeps its devices as
+unhealthy for five minutes and then leaves the node's capacity.
+"""
+
+import asyncio
+import contextlib
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from kubelet_rs.model.api import Json
+from kubelet_rs.plugins.errors import PluginError
+from kubelet_rs.resources.errors import ResourceError
+from kubelet_rs.resources.hints import mask_of
+from kubelet_rs.support import metrics
+from kubelet_rs.support.files import list_folder
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Scope, Waker, finish, in_thread
+from kubelet_rs.transport.rpc import Channel, RpcError, Service
+from kubelet_rs.transport.rpc_server import serving
+
+log = get_logger(__name__)
+
+PATIENCE = 300.0
+"""How long a plugin may be away."""
+CALL_TIMEOUT = 30.0
+_DIAL_TIMEOUT = 10.0
+_VERSION = "v1beta1"
+_MOST_NODES = 1024
+_NAME = re.compile(r"(?!requests\.)[a-z0-9][-a-z0-9.]{0,243}(?<![-.])/[A-Za-z0-9][-\w.]{0,62}(?<![-_.])", re.ASCII)
+
+SERVICE = Service(
+    __file__,
+    "device_plugin.schema",
+    "v1beta1.DevicePlugin",
+    GetDevicePluginOptions=("Empty", "DevicePluginOptions"),
+    ListAndWatch=("Empty", "ListAndWatchResponse"),
+    GetPreferredAllocation=("PreferredAllocationRequest", "PreferredAllocationResponse"),
+    PreStartContainer=("DeviceIds", "Empty"),
+    Grant=("Empty", "ContainerAllocateResponse"),  # not a method: it names what Allocate returns for one container
+)
+_REGISTRATION = Service(__file__, "device_plugin.schema", "v1beta1.Registration", Register=("RegisterRequest", "Empty"))
+_registrations = metrics.counter("kubelet_device_plugin_registration_total", "Registrations.", "resource_name")
+
+
+def is_extended(resource: str) -> bool:
+    return "kubernetes.io/" not in resource and _NAME.fullmatch(resource) is not None
+
+
+@dataclass(slots=True)
+class Offer:
+    """One resource."""
+
+    name: str
+    homes: dict[str, int] = field(default_factory=dict)
+    """The mask of each device's NUMA nodes; 0 if it has none."""
+    healthy: frozenset[str] = frozenset()
+    options: Json = field(default_factory=dict)
+    channel: Channel | None = None
+    endpoint: str = ""
+    follower: asyncio.Task[None] | None = None
+    expected_until: float = 0.0
+    """Until when, on the monotonic clock, devices that it does not have yet are waited for."""
+
+    async def call(self, method: str, request: Json) -> Json:
+        if self.channel is None:
+            raise ResourceError(f"the device plugin for {self.name} is not running")
+        try:
+            return await SERVICE.call(self.channel, method, request, CALL_TIMEOUT)
+        except RpcError as error:
+            cause = str(error)
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            cause = "the plugin has gone"  # closing a channel cancels its calls
+        log.error("A call to a device plugin failed", resource=self.name, method=method, err=cause)
+        raise ResourceError(f"{method} of the device plugin for {self.name}: {cause}")
+
+
+def _remove_sockets(folder: str) -> None:
+    """This is what tells plugins to register again."""
+    for name in list_folder(folder):
+        with contextlib.suppress(OSError):
+            if stat.S_ISSOCK(os.stat(f"{folder}/{name}").st_mode):
+                os.unlink(f"{folder}/{name}")
+
+
+class DevicePlugins:
+    """Also the PluginHandler of those that register through plugins_registry."""
+
+    def __init__(
+        self, folder: str, changed: Callable[[Collection[str]], None], lost: Callable[[str, str], None]
+    ) -> None:
+        """`changed` is given the resources that have left; `lost` is given a resource and why its plugin went."""
+        self._folder, self._changed, self._lost = folder, changed, lost
+        self.offers: dict[str, Offer] = {}
+        self._tasks, self._expiry = Scope("device-plugins"), Waker()
+
+    def expect(self, names: Collection[str]) -> None:
+        """They had a plugin before this start."""
+        self.offers |= {name: Offer(name, expected_until=time.monotonic() + PATIENCE) for name in names}
+
+    async def run(self) -> None:
+        try:
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    await in_thread(_remove_sockets, self._folder)
+                    methods = {_REGISTRATION: {"Register": self._register_directly}}
+                    await stack.enter_async_context(serving(f"{self._folder}/kubelet.sock", methods))
+                except OSError as error:
+                    log.error("Device plugins cannot register on the kubelet's socket", err=error)
+                while True:
+                    await self._expiry.wait(self._expire())
+        finally:
+            await self._tasks.close()
+
+    def _expire(self) -> float | None:
+        now = time.monotonic()
+        away = {name: offer.expected_until - now for name, offer in self.offers.items() if not offer.channel}
+        if overdue := [name for name, left in away.items() if left <= 0]:
+            log.error("Device plugins have not come back", resources=", ".join(overdue))
+            self.offers = {name: offer for name, offer in self.offers.items() if name not in overdue}
+            self._changed(overdue)
+        return min((left for left in away.values() if left > 0), default=None)
+
+    async def _register_directly(self, request: Json) -> Json:
+        endpoint = os.path.normpath(f"{self._folder}/{request['endpoint']}")
+        try:
+            if not endpoint.startswith(f"{self._folder}/"):
+                raise PluginError(f'the endpoint "{request["endpoint"]}" is not a socket in {self._folder}')
+            await self.register(request["resource_name"], endpoint, [request["version"]])
+        except PluginError as error:
+            log.error("Cannot register a device plugin", resource=request["resource_name"], err=error)
+            raise RpcError("UNKNOWN", str(error)) from None
+        return {}
+
+    async def register(self, name: str, endpoint: str, versions: Sequence[str]) -> None:
+        if _VERSION not in versions:
+            raise PluginError(f"the API version {', '.join(versions)} is not supported; use {_VERSION}")
+        if not is_extended(name):
+            raise PluginError(f'the ResourceName "{name}" is invalid')
+        _registrations.labels(name).inc()
+        channel = Channel(f"unix://{endpoint}")
+        try:
+            async with asyncio.timeout(_DIAL_TIMEOUT):
+                await channel.until_connected(True)
+                options = await SERVICE.call(channel, "GetDevicePluginOptions", {}, None)
+        except BaseException as error:
+            await finish(channel.close())
+            if isinstance(error, RpcError | TimeoutError):
+                raise PluginError(f"failed to get device plugin options: {str(error) or 'no answer'}") from None
+            raise
+        offer = self.offers.setdefault(name, Offer(name))
+        if offer.follower:
+            offer.follower.cancel()
+        offer.channel, offer.endpoint, offer.options = channel, endpoint, options
+        offer.expected_until = time.monotonic() + PATIENCE
+        offer.follower = self._tasks.spawn(self._follow(offer, channel), name)
+        log.info("A device plugin has registered", resource=name, endpoint=endpoint)
+
+    async def deregister(self, name: str, endpoint: str) -> None:
+        if (offer := self.offers.get(name)) and offer.follower and offer.endpoint == endpoint:
+            offer.follower.cancel()
+            self._part(offer, "its socket has gone")
+
+    async def _follow(self, offer: Offer, channel: Channel) -> None:
+        try:
+            async for listing in SERVICE.stream(channel, "ListAndWatch", {}):
+                self._update(offer, listing["devices"])
+            self._part(offer, "it ended its list of devices")
+        except RpcError as error:
+            self._part(offer, str(error))
+        finally:
+            await finish(channel.close())
+
+    def _update(self, offer: Offer, devices: Sequence[Json]) -> None:
+        homes, healthy = {}, set()
+        for device in devices:
+            name, nodes = device["id"], [node["id"] for node in (device["topology"] or {}).get("nodes", ())]
+            homes[name] = mask_of(node for node in nodes if 0 <= node < _MOST_NODES)
+            if device["health"] == "Healthy":
+                healthy.add(name)
+        if homes.pop("", None) is not None:
+            log.error("A device without an ID is ignored", resource=offer.name)
+        offer.homes, offer.healthy = homes, frozenset(healthy - {""})
+        if offer.healthy:
+            offer.expected_until = 0
+        self._changed(())
+
+    def _part(self, offer: Offer, why: str) -> None:
+        log.error("Lost a device plugin", resource=offer.name, err=why)
+        offer.channel, offer.follower, offer.healthy = None, None, frozenset()
+        offer.expected_until = time.monotonic() + PATIENCE
+        self._expiry.wake()
+        self._changed(())
+        self._lost(offer.name, why)

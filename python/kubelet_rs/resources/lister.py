@@ -1,0 +1,132 @@
+"""The pod-resources API, through which monitoring agents learn which container has which hardware."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.model.api import Container, Json, Pod
+from kubelet_rs.model.pods import uid_of
+from kubelet_rs.model.views import PodIndex
+from kubelet_rs.resources import lifetimes
+from kubelet_rs.resources.claims import Claims
+from kubelet_rs.resources.devices import Devices
+from kubelet_rs.resources.errors import ResourceError
+from kubelet_rs.resources.hints import nodes_of
+from kubelet_rs.resources.placement import Placement
+from kubelet_rs.support import metrics
+from kubelet_rs.support.backoff import TokenBucket
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Waker
+from kubelet_rs.transport.rpc import RpcError, Service
+from kubelet_rs.transport.rpc_server import Method, serving
+
+log = get_logger(__name__)
+
+_V1 = Service(__file__, "pod_resources.schema", "v1.PodResourcesLister")
+_V1ALPHA1 = _V1.renamed("v1alpha1.PodResourcesLister")
+_PREFIX = "kubelet_pod_resources_endpoint"
+_total = metrics.counter(f"{_PREFIX}_requests_total", "Calls to the pod-resources API.", "server_api_version")
+_calls = {
+    name: metrics.counter(f"{_PREFIX}_requests_{name}", "Calls to one of its methods.", "server_api_version")
+    for name in ("list", "get", "get_allocatable")
+}
+_misses = metrics.counter(f"{_PREFIX}_errors_get", "Calls to Get that failed.", "server_api_version")
+
+
+def _topology(nodes: Iterable[int]) -> Json:
+    return {"nodes": [{"id": node} for node in nodes]}
+
+
+def _device_entries(resource: str, homes: Mapping[str, int]) -> Iterator[Json]:
+    """One for each device and each of its NUMA nodes."""
+    for name, mask in homes.items():
+        for topology in [_topology([node]) for node in nodes_of(mask)] if mask else [None]:
+            yield {"resource_name": resource, "device_ids": [name], "topology": topology}
+
+
+def _memory_entries(nodes: Iterable[int], sizes: Mapping[str, int]) -> list[Json]:
+    return [{"memory_type": name, "size": size, "topology": _topology(nodes)} for name, size in sizes.items()]
+
+
+class Lister:
+    def __init__(self, config: Config, index: PodIndex, placement: Placement, devices: Devices, claims: Claims) -> None:
+        self._config, self._index = config, index
+        self._placement, self._devices, self._claims = placement, devices, claims
+        self._rate = TokenBucket(100, 10)
+
+    async def run(self) -> None:
+        methods = {
+            "List": self._method("list", self._list),
+            "Get": self._method("get", self._get),
+            "GetAllocatableResources": self._method("get_allocatable", self._allocatable),
+        }
+        services = {_V1: methods, _V1ALPHA1: {"List": self._method("list", self._list, "v1alpha1")}}
+        try:
+            async with serving(f"{self._config.paths.root}/pod-resources/kubelet.sock", services):
+                await Waker().wait()
+        except OSError as error:
+            log.error("Cannot serve the pod-resources API", err=error)
+
+    def _method(self, name: str, answer: Callable[[Json], Json], version: str = "v1") -> Method:
+        async def method(request: Json) -> Json:
+            if not self._rate.try_take():
+                raise RpcError("RESOURCE_EXHAUSTED", "rejected by rate limit")
+            _total.labels(version).inc()
+            _calls[name].labels(version).inc()
+            return answer(request)
+
+        return method
+
+    def _list(self, _: Json) -> Json:
+        return {"pod_resources": [self._pod(view.pod) for view in self._index.all() if view.active]}
+
+    def _get(self, request: Json) -> Json:
+        name, namespace = request["pod_name"], request["pod_namespace"]
+        if not self._config.gate("KubeletPodResourcesGet"):
+            problem = "PodResources API Get method disabled"
+        elif view := self._index.named(namespace, name):
+            return {"pod_resources": self._pod(view.pod)}
+        else:
+            problem = f"pod {name} in namespace {namespace} not found"
+        _misses.labels("v1").inc()
+        raise RpcError("UNKNOWN", problem)
+
+    def _allocatable(self, _: Json) -> Json:
+        cpus, memory = self._placement.cpus, self._placement.memory
+        healthy = {o.name: {d: o.homes[d] for d in sorted(o.healthy)} for o in self._devices.plugins.offers.values()}
+        rooms = memory.allocatable.items() if memory else ()
+        return {
+            "devices": [entry for resource, homes in healthy.items() for entry in _device_entries(resource, homes)],
+            "cpu_ids": sorted(cpus.allocatable()) if cpus else [],
+            "memory": [entry for node, room in rooms for entry in _memory_entries([node], room) if entry["size"]],
+        }
+
+    def _pod(self, pod: Pod) -> Json:
+        containers = [self._container(pod, container) for container in lifetimes.lasting(pod)]
+        return {"name": pod["metadata"]["name"], "namespace": pod["metadata"]["namespace"], "containers": containers}
+
+    def _container(self, pod: Pod, container: Container) -> Json:
+        uid, name, cpus, memory = uid_of(pod), container["name"], self._placement.cpus, self._placement.memory
+        grants, share = self._devices.of(uid, name).items(), memory.of(uid, name) if memory else None
+        return {
+            "name": name,
+            "devices": [entry for resource, grant in grants for entry in _device_entries(resource, grant.homes)],
+            "cpu_ids": sorted(cpus.of(uid, name)) if cpus else [],
+            "memory": _memory_entries(nodes_of(share.mask), share.sizes) if share else [],
+            "dynamic_resources": self._claim_entries(pod, container),
+        }
+
+    def _claim_entries(self, pod: Pod, container: Container) -> list[Json]:
+        entries: list[Json] = []
+        if pod["spec"].get("resourceClaims") and self._config.gate("KubeletPodResourcesDynamicResources"):
+            with contextlib.suppress(ResourceError):  # a claim that does not exist yet
+                for claim in filter(None, (claim for claim, _ in self._claims.used_by(pod, container))):
+                    devices = [
+                        {"driver_name": driver, "pool_name": device["PoolName"], "device_name": device["DeviceName"]}
+                        | {"cdi_devices": [{"name": name} for name in device["CDIDeviceIDs"]]}
+                        for driver, devices in claim.devices.items()
+                        for device in devices
+                    ]
+                    names = {"claim_name": claim.name, "claim_namespace": claim.namespace}
+                    entries.append(names | {"claim_resources": devices})
+        return entries

@@ -1,0 +1,121 @@
+"""How the machine's CPUs and memory are laid out. Reading it blocks."""
+
+import functools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from kubelet_rs.config.validate import cpu_list
+from kubelet_rs.model.quantity import format_binary
+from kubelet_rs.model.resources import Amounts
+from kubelet_rs.support.files import list_folder
+
+Cpus = frozenset[int]
+Level = Literal["socket", "node", "cache", "core"]
+
+
+class Place(NamedTuple):
+    """What a CPU belongs to. A core is named by its lowest CPU; a cache is one of the last level."""
+
+    socket: int
+    node: int
+    cache: int
+    core: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    places: Mapping[int, Place]
+    memory: Mapping[int, Amounts]
+    """For each NUMA node, all its memory and the part of that in each size of huge page."""
+    distances: Mapping[int, Mapping[int, int]]
+
+    @functools.cached_property
+    def cpus(self) -> Cpus:
+        return frozenset(self.places)
+
+    @functools.cached_property
+    def nodes(self) -> tuple[int, ...]:
+        return tuple(sorted(self.memory))
+
+    @functools.cached_property
+    def groups(self) -> Mapping[Level, Mapping[int, Cpus]]:
+        def gather(level: Level) -> dict[int, Cpus]:
+            found: dict[int, list[int]] = {}
+            for cpu, place in self.places.items():
+                found.setdefault(getattr(place, level), []).append(cpu)
+            return {name: frozenset(cpus) for name, cpus in sorted(found.items())}
+
+        return {"socket": gather("socket"), "node": gather("node"), "cache": gather("cache"), "core": gather("core")}
+
+    def cpus_per(self, level: Level) -> int:
+        return len(self.places) // len(self.groups[level])
+
+    def touched(self, level: Level, cpus: Iterable[int]) -> set[int]:
+        return {getattr(self.places[cpu], level) for cpu in cpus}
+
+    def cpus_in(self, level: Level, names: Iterable[int]) -> Cpus:
+        return frozenset().union(*(self.groups[level].get(name, ()) for name in names))
+
+
+def format_list(numbers: Iterable[int]) -> str:
+    """As the kernel writes one: `0-3,8`."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def _read(path: str, default: str | None = None) -> str:
+    try:
+        with open(path) as file:
+            return file.read().strip()
+    except FileNotFoundError:
+        if default is None:
+            raise
+        return default
+
+
+def _numbered(folder: str, prefix: str) -> list[int]:
+    return sorted(int(found[1]) for name in list_folder(folder) if (found := re.fullmatch(rf"{prefix}(\d+)", name)))
+
+
+def _memory(meminfo: str, huge_pages: str) -> Amounts:
+    if not (total := re.search(r"MemTotal:\s*(\d+) kB", _read(meminfo))):
+        raise ValueError(f"{meminfo} has no MemTotal")
+    amounts = {"memory": int(total[1]) * 1024}
+    for name in list_folder(huge_pages):
+        size = int(name.removeprefix("hugepages-").removesuffix("kB")) * 1024
+        amounts[f"hugepages-{format_binary(size)}"] = size * int(_read(f"{huge_pages}/{name}/nr_hugepages"))
+    return amounts
+
+
+def _last_cache(folder: str, socket: int) -> int:
+    for index in _numbered(folder, "index"):
+        if _read(f"{folder}/index{index}/level", "") == "3":
+            return int(_read(f"{folder}/index{index}/id", str(socket)))
+    return socket
+
+
+def read_machine(root: str) -> Machine:
+    """`root` is /sys/devices/system. A kernel without NUMA has one node. Raises OSError or ValueError."""
+    folders = {node: f"{root}/node/node{node}" for node in _numbered(f"{root}/node", "node")}
+    homes = {cpu: node for node, folder in folders.items() for cpu in _numbered(folder, "cpu")}
+    places, cores = {}, dict[tuple[int, int, str], int]()
+    for cpu in sorted(cpu_list(_read(f"{root}/cpu/online"))):
+        folder, node = f"{root}/cpu/cpu{cpu}", homes.get(cpu, min(folders, default=0))
+        socket = int(_read(f"{folder}/topology/physical_package_id", "0"))
+        core = cores.setdefault((socket, node, _read(f"{folder}/topology/core_id", str(cpu))), cpu)
+        places[cpu] = Place(socket, node, _last_cache(f"{folder}/cache", socket), core)
+    if not places:
+        raise ValueError(f"{root}/cpu/online lists no CPU")
+    memory = {node: _memory(f"{folder}/meminfo", f"{folder}/hugepages") for node, folder in folders.items()}
+    distances = {
+        node: dict(zip(folders, map(int, _read(f"{folder}/distance", "").split()), strict=False))
+        for node, folder in folders.items()
+    }
+    return Machine(places, memory or {0: _memory("/proc/meminfo", "/sys/kernel/mm/hugepages")}, distances)

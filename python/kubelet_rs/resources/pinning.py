@@ -1,0 +1,81 @@
+"""Keeps running containers on the CPUs that they should have, as the shared pool shrinks and grows.
+
+One task does it, when the pool changes, and each cpuManagerReconcilePeriod for a container that was being created at
+that moment. The runtime is called only where something differs.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping
+
+from kubelet_rs.model.api import Json
+from kubelet_rs.model.runtime import Instance, State
+from kubelet_rs.model.views import PodIndex
+from kubelet_rs.runtime import labels
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.runtime.records import to_instance
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Waker
+from kubelet_rs.transport.rpc import RpcError
+
+log = get_logger(__name__)
+
+_TIMEOUT = 10.0
+
+Wanted = Callable[[str, str], str]
+"""The list of CPUs for a pod's UID and a container's name."""
+
+
+def _cpus_of(instance: Instance) -> str:
+    return str((instance.resources or {}).get("cpuset_cpus", ""))
+
+
+async def _move(cri: Cri, container_id: str, sets: Mapping[str, str]) -> bool:
+    try:
+        request = {"container_id": container_id, "linux": sets}
+        await cri.call_if_present("UpdateContainerResources", request, timeout=_TIMEOUT)
+    except RpcError as error:
+        log.error("Cannot change a container's CPUs", id=container_id, err=error)
+        return False
+    return True
+
+
+async def _running(cri: Cri, selector: Mapping[str, str]) -> list[Json]:
+    wanted = {"state": {"state": State.RUNNING.value}, "label_selector": selector}
+    found = (await cri.call("ListContainers", {"filter": wanted}, timeout=_TIMEOUT))["containers"]
+    return [each for each in found if labels.CONTAINER_NAME in each["labels"]]
+
+
+async def move_all(cri: Cri, sets: Mapping[str, str]) -> None:
+    try:
+        for each in await _running(cri, {}):
+            await _move(cri, each["id"], sets)
+    except RpcError as error:
+        log.error("Containers keep the CPUs and NUMA nodes of the former policy", err=error)
+
+
+async def running_on(cri: Cri, uid: str) -> dict[str, str]:
+    """The CPUs of a pod's running containers, by name, as far as the runtime tells."""
+    found = {}
+    with contextlib.suppress(RpcError):
+        for each in await _running(cri, {labels.POD_UID: uid}):
+            if status := (await cri.call("ContainerStatus", {"container_id": each["id"]}, timeout=_TIMEOUT))["status"]:
+                found[each["labels"][labels.CONTAINER_NAME]] = _cpus_of(to_instance(status, ""))
+    return found
+
+
+class Pinner:
+    def __init__(self, cri: Cri, index: PodIndex, wanted: Wanted, period: float) -> None:
+        self._cri, self._index, self._wanted, self._period = cri, index, wanted, period
+        self.due = Waker()
+        self._applied: dict[str, str] = {}
+        """By container ID. A pod's own reading of the runtime does not show what was changed here."""
+
+    async def run(self) -> None:
+        while True:
+            await self.due.wait(self._period)
+            views = [view for view in self._index.all() if view.active]
+            running = [(view.pod["metadata"]["uid"], each) for view in views for each in view.runtime.running()]
+            self._applied = {each.id: self._applied.get(each.id, _cpus_of(each)) for _, each in running}
+            for uid, each in running:
+                if (cpus := self._wanted(uid, each.name)) and cpus != self._applied[each.id]:
+                    self._applied[each.id] = cpus if await _move(self._cri, each.id, {"cpuset_cpus": cpus}) else ""

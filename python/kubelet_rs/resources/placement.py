@@ -1,0 +1,183 @@
+"""The CPU, memory and topology policies in force. The code of a policy that is off is not even imported.
+
+A container's hints, its NUMA nodes, its CPUs and its memory are settled with no await between them, so pods can be
+admitted side by side.
+"""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.settings import Config
+from kubelet_rs.config.validate import cpu_list
+from kubelet_rs.model.api import Container, Json, Pod
+from kubelet_rs.model.pods import full_name, uid_of
+from kubelet_rs.model.resources import exclusive_cpus, is_pinnable
+from kubelet_rs.model.views import NodeView, PodIndex
+from kubelet_rs.resources import formats, lifetimes
+from kubelet_rs.resources.devices import Devices
+from kubelet_rs.resources.errors import ResourceError
+from kubelet_rs.resources.hints import ANYWHERE, Affinity, mask_of, nodes_of
+from kubelet_rs.resources.machine import Machine, format_list, read_machine
+from kubelet_rs.resources.options import cpu_options
+from kubelet_rs.resources.pinning import Pinner, move_all, running_on
+from kubelet_rs.resources.state_file import StateFile
+from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import in_thread
+
+if TYPE_CHECKING:
+    from kubelet_rs.resources.cpus import CpuManager
+    from kubelet_rs.resources.memory import MemoryManager
+    from kubelet_rs.resources.topology import Topology
+
+log = get_logger(__name__)
+
+
+class Placement:
+    def __init__(self, config: Config, cri: Cri, index: PodIndex, devices: Devices, sysfs: str) -> None:
+        self._config, self._cri, self._devices, self._sysfs = config, cri, devices, sysfs
+        self.cpus: CpuManager | None = None
+        self.memory: MemoryManager | None = None
+        self._topology: Topology | None = None
+        self.pinner = Pinner(cri, index, self._cpu_list, config.cpu_manager_reconcile_period)
+        self.files: list[StateFile] = []
+        self._machine: Machine | None = None
+
+    def _managers(self) -> "list[CpuManager | MemoryManager]":
+        return [manager for manager in (self.cpus, self.memory) if manager]
+
+    async def _layout(self) -> Machine:
+        try:
+            self._machine = self._machine or await in_thread(read_machine, self._sysfs)
+        except (OSError, ValueError) as error:
+            raise ConfigError(
+                f"cannot read the machine's topology, which its resource policies need: {error}"
+            ) from None
+        return self._machine
+
+    async def load(self, node: NodeView) -> None:
+        """Raises ConfigError."""
+        config = self._config
+        cpu_options(config)
+        if config.topology_manager_policy != "none":
+            from kubelet_rs.resources.topology import Topology
+
+            self._topology = Topology(config, await self._layout())
+        if config.cpu_manager_policy == "static":
+            from kubelet_rs.resources.cpus import CpuManager
+
+            self.cpus = CpuManager(config, await self._layout())
+        if config.memory_manager_policy == "Static":
+            from kubelet_rs.resources.memory import MemoryManager
+
+            huge = sum(size for name, size in node.capacity().items() if name.startswith("hugepages-"))
+            kept_back = node.capacity()["memory"] - huge - node.allocatable()["memory"]
+            self.memory = MemoryManager(config, await self._layout(), kept_back)
+        for manager in self._managers():
+            await manager.load()
+            self.files.append(manager.file)
+        if not self.cpus:
+            await self._switch_off("cpu", formats.render_cpus("none", "", {}), formats.parse_cpus)
+        if not self.memory:
+            await self._switch_off("memory", formats.render_memory("None", {}, {}), formats.parse_memory)
+
+    async def _switch_off(self, kind: str, blank: bytes, parse: Callable[[bytes], Json]) -> None:
+        """Leave the file of the policy none, since the Go kubelet would not start on any other."""
+        file = StateFile(f"{self._config.paths.root}/{kind}_manager_state", lambda: blank)
+        if (state := await file.load(parse)) and state["policyName"].lower() != "none":
+            await file.set_aside(f'it is of the policy "{state["policyName"]}"')
+            await self._unpin(kind)
+        file.changed()
+        self.files.append(file)
+
+    async def _unpin(self, kind: str) -> None:
+        """Or containers would stay confined to sets that no longer mean anything."""
+        machine = await self._layout()
+        with_memory = (node for node, sizes in machine.memory.items() if sizes["memory"])
+        sets = (
+            {"cpuset_cpus": format_list(machine.cpus)} if kind == "cpu" else {"cpuset_mems": format_list(with_memory)}
+        )
+        await move_all(self._cri, sets)
+
+    def holders(self) -> set[str]:
+        return {uid for manager in self._managers() for uid in manager.held}
+
+    def _align(self, pod: Pod, container: Container | None) -> Affinity:
+        if not self._topology:
+            return ANYWHERE
+        began = time.monotonic()
+        offers = self._devices.hints(pod, container, self._topology.nodes)
+        for manager in self._managers():
+            offers += manager.hints(pod, container)
+        return self._topology.align(offers, began)
+
+    def _pin(self, pod: Pod, container: Container, affinity: Affinity) -> None:
+        if self.cpus:
+            self.cpus.allocate(pod, container, affinity)
+            if uid_of(pod) in self.cpus.held:
+                self.pinner.due.wake()
+        if self.memory:
+            self.memory.allocate(pod, container, affinity)
+
+    async def place(self, pod: Pod) -> None:
+        """Raises ResourceError, and leaves it to the caller to release what the pod was given."""
+        containers = lifetimes.in_start_order(pod)
+        together = self._topology and self._topology.scope == "pod"
+        async with self._devices.locked(pod):
+            self._devices.forget_unhealthy(pod)
+            for group in [containers] if together else [[container] for container in containers]:
+                affinity = self._align(pod, None if together else group[0])
+                for container in group:
+                    self._pin(pod, container, affinity)
+                for container in group:
+                    await self._devices.allocate(pod, container, affinity)
+
+    async def adopt(self, pod: Pod) -> None:
+        """A running container without a record, as after a change of policy, gets what is to be had."""
+        uid, cpus, memory = uid_of(pod), self.cpus, self.memory
+        if not (self._machine and (cpus or memory) and is_pinnable(pod)):
+            return
+        containers = lifetimes.lasting(pod)
+        unknown = cpus and any(exclusive_cpus(pod, each) and not cpus.of(uid, each["name"]) for each in containers)
+        current = await running_on(self._cri, uid) if unknown else {}
+        for container in containers:
+            name = container["name"]
+            homes = (mask for grant in self._devices.of(uid, name).values() for mask in grant.homes.values())
+            near = mask_of(node for mask in homes for node in nodes_of(mask))
+            try:
+                if cpus:
+                    cpus.allocate(pod, container, Affinity(near, False), frozenset(cpu_list(current.get(name, ""))))
+                    near = mask_of(self._machine.touched("node", cpus.of(uid, name)))
+                if memory:
+                    memory.allocate(pod, container, Affinity(near, False))
+            except ResourceError as error:
+                log.error("A running container stays unpinned", pod=full_name(pod), container=name, err=error)
+        self.pinner.due.wake()
+
+    def _cpu_list(self, uid: str, name: str) -> str:
+        return format_list(self.cpus.of(uid, name) or self.cpus.shared()) if self.cpus else ""
+
+    def confine(self, uid: str, name: str, limits: Json) -> None:
+        """Edits CRI's LinuxContainerResources. A quota would only throttle CPUs that are the container's own."""
+        if self.cpus:
+            limits["cpuset_cpus"] = self._cpu_list(uid, name)
+            if self.cpus.of(uid, name) and limits.get("cpu_quota"):
+                limits["cpu_quota"] = -1
+                limits.get("unified", {}).pop("cpu.max.burst", None)
+        if self.memory and (share := self.memory.of(uid, name)):
+            limits["cpuset_mems"] = format_list(nodes_of(share.mask))
+
+    async def flush(self, uid: str) -> None:
+        """Raises ResourceError."""
+        for manager in self._managers():
+            if uid in manager.held:
+                await manager.file.flush()
+
+    def release(self, uid: str) -> None:
+        if self.cpus and uid in self.cpus.held:
+            self.cpus.release(uid)
+            self.pinner.due.wake()
+        if self.memory:
+            self.memory.release(uid)
