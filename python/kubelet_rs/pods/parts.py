@@ -1,6 +1,7 @@
 """The lower parts that every pod's worker acts through."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 
 from kubelet_rs.apiserver.client import ApiClient
 from kubelet_rs.apiserver.objects import ObjectCache
@@ -16,6 +17,7 @@ from kubelet_rs.resources.manager import Resources
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
 from kubelet_rs.support.events import Recorder
+from kubelet_rs.support.sharing import Turnstile
 from kubelet_rs.volumes.manager import Volumes
 
 
@@ -36,3 +38,6 @@ class Parts:
     probes: Probes
     environments: Environments
     admission: Admission
+    # Hundreds of calls at once finish no sooner in all, and each of them much later.
+    sandbox_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2, patience=2))
+    removal_turns: Turnstile = field(default_factory=lambda: Turnstile((os.cpu_count() or 1) // 8 + 1, patience=2))

@@ -150,8 +150,9 @@ class Starter:
             with self._journal.stage("sandbox"):
                 handler = await self._runtime_handler(pod)
                 config = await self._sandbox_config(pod, attempt, handler, warn=True)
-                with _sandbox_seconds.labels(handler).time():
-                    await finish(self._run_sandbox(config, handler))
+                async with parts.sandbox_turns.passing():
+                    with _sandbox_seconds.labels(handler).time():
+                        await finish(self._run_sandbox(config, handler))
         except (ApiError, CgroupError, OSError, ResourceError, RpcError, ValueError) as error:
             _sandbox_errors.inc()
             raise self._fail(pod, "FailedCreatePodSandBox", f"Failed to create pod sandbox: {error}") from None

@@ -317,6 +317,7 @@ class Worker:
         driver.forget(self.pod)
         parts.cgroups.pods_changed()
         if not self.removed and not finished_before:
+            await parts.resources.unprepare(self.uid)  # a final phase lets its claims' devices go to another pod
             self._publish(self._final_status(facts), 0)
         self.stopped.set()
         self._crew.advanced(self)
@@ -375,7 +376,9 @@ class Worker:
         while self.driver.actions.busy:
             await self._waker.wait()
         await self._reading.refresh(creating=False)
-        await remove_records(parts.cri, paths, self.pod, self._reading, self.runtime.instances, self.runtime.sandboxes)
+        async with parts.removal_turns.passing():
+            runtime = self.runtime
+            await remove_records(parts.cri, paths, self.pod, self._reading, runtime.instances, runtime.sandboxes)
 
         def remove_files() -> None:
             _native.remove_tree(paths.log_folder(self.pod))
