@@ -7,13 +7,15 @@ SOURCES := pyproject.toml Cargo.toml Cargo.lock $(shell find python rust -type f
 need = @command -v $(1) >/dev/null || { echo "make: $(2) is required, and $(1) is not on the PATH" >&2; exit 1; }
 as-root = @[ "$$(id -u)" = 0 ] || { echo "make: this runs containers, so it needs root" >&2; exit 1; }
 
-.PHONY: demo test lint unit acceptance wheel cluster-tools clean
+.PHONY: demo test lint unit acceptance test-vm chaos test-extended conformance bench wheel cluster-tools clean
 
 demo: $(AGENT)
 	$(as-root)
 	demo/run $(AGENT)
 
 test: cluster-tools lint unit acceptance
+	tests/chaos/run $(AGENT) --seconds 60
+	tests/vm/run $(AGENT) -m short
 
 lint: $(AGENT)
 	$(TOOLS)/ruff check
@@ -25,12 +27,36 @@ lint: $(AGENT)
 	$(TOOLS)/lint-imports --no-logo
 
 unit: $(AGENT)
+	$(as-root)
+	@command -v dbus-daemon >/dev/null || { apt-get -qq update && apt-get -qq install -y dbus-daemon >/dev/null; }
 	PYO3_PYTHON=$(CURDIR)/$(TOOLS)/python cargo test --quiet
 	$(TOOLS)/pytest
 	$(TOOLS)/pytest bench/test_hot_paths.py --benchmark-disable -k '100 and not 1000'
 
 acceptance: cluster-tools $(AGENT)
 	tests/lab/suite $(AGENT)
+	for version in 1.6 1.7; do \
+		LAB_CONTAINERD=$$version tests/lab/lab accept tests/acceptance/test_pods.py --kubelet $(AGENT) \
+			-k 'running_pod_reports or policy_always_restarts or deletion_sends' || exit; done
+
+test-vm: cluster-tools $(AGENT)
+	tests/vm/run $(AGENT)
+
+chaos: cluster-tools $(AGENT)
+	tests/chaos/run $(AGENT)
+
+test-extended: cluster-tools $(AGENT)
+	$(call need,go,Go)
+	for install in tests/tools/install*; do $$install || exit; done
+	tests/lab/suite $(AGENT) tests/extended/test_*.py
+
+conformance: cluster-tools $(AGENT)
+	-LAB_NAME=conformance-go tests/conformance/run kubelet
+	tests/conformance/run $(AGENT)
+
+bench: cluster-tools $(AGENT)
+	$(TOOLS)/pytest bench/test_hot_paths.py
+	tests/lab/compare $(AGENT)
 
 wheel: $(AGENT)
 

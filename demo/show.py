@@ -53,7 +53,9 @@ def ready_pod() -> dict:
 
 
 def main() -> None:
-    load_image("demo.local/pause:1", images.layer({"pause": images.binary("catatonit")}, {}), Entrypoint=["/pause", "-P"])
+    load_image(
+        "demo.local/pause:1", images.layer({"pause": images.binary("catatonit")}, {}), Entrypoint=["/pause", "-P"]
+    )
     load_image("demo.local/busybox:1", images.busybox_layer())
     shutil.copy(HERE / "hello.yaml", "/run/demo/manifests")
     print("== Starting kubelet-rs on demo/hello.yaml")

@@ -1,0 +1,57 @@
+"""Stand-ins for the images that the end-to-end tests name, from Debian's programs and Kubernetes' Go module."""
+
+import io
+import re
+import subprocess
+import tarfile
+from pathlib import Path
+
+import images
+
+USERS = b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\nuser-defined-in-image:x:1000:1000::/:/bin/sh\n"
+GROUPS = (
+    b"root:x:0:\nnobody:x:65534:\nuser-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\n"
+)
+
+
+def _with_libraries(*programs: str) -> dict[str, bytes]:
+    files = {}
+    for program in programs:
+        listed = subprocess.check_output(["ldd", f"/usr/bin/{program}"], text=True)
+        files |= {path.lstrip("/"): Path(path).read_bytes() for path in re.findall(r"/\S+", listed)}
+        files[f"usr/bin/{program}"] = images.binary(program)
+    return files
+
+
+def _layer(files: dict[str, bytes], setuid: str = "") -> bytes:
+    """busybox, and `files`."""
+    out = io.BytesIO(images.busybox_layer({"etc/passwd": USERS, "etc/group": GROUPS, **files}))
+    with tarfile.open(fileobj=out, mode="a") as tar:
+        if setuid:
+            entry = tarfile.TarInfo(setuid)
+            entry.size, entry.mode = len(files[setuid]), 0o4755
+            tar.addfile(entry, io.BytesIO(files[setuid]))
+        if "usr/bin/bash" in files:
+            link = tarfile.TarInfo("bin/bash")
+            link.type, link.linkname = tarfile.SYMTYPE, "/usr/bin/bash"
+            tar.addfile(link)
+    return out.getvalue()
+
+
+def push_all(tools: Path) -> None:
+    listed = subprocess.check_output([tools / "e2e.test", "--list-images"], text=True).split()
+    pki = {f"localhost.{kind}": Path(f"/etc/kubernetes/pki/etcd/server.{kind}").read_bytes() for kind in ("crt", "key")}
+    agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **_with_libraries("bash", "curl")}
+    web = {"init": images.binary("catatonit"), "www/index.html": b"<html><body><h1>It works!</h1></body></html>\n"}
+    serving = (_layer(web), {"Cmd": ["/init", "--", "httpd", "-f", "-p", "80", "-h", "/www"]})
+    made = {
+        "agnhost": (_layer(agnhost), {"Entrypoint": ["/agnhost"], "Cmd": ["pause"]}),
+        "busybox": (_layer({}), {"Cmd": ["sh"]}),
+        "httpd": serving,
+        "nginx": serving,
+        "nonroot": (_layer({}), {"Cmd": ["sh"], "User": "1234"}),
+        "nonewprivs": (_layer({"nnp": (tools / "nonewprivs").read_bytes()}, "nnp"), {"Cmd": ["/nnp"]}),
+    }
+    for name in (each.partition("/")[2] for each in listed if each.startswith("registry.k8s.io/e2e-test-images/")):
+        if found := made.get(name.rpartition("/")[2].partition(":")[0]):
+            images.push(name, found[0], **found[1])
