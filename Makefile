@@ -47,7 +47,7 @@ chaos: cluster-tools $(AGENT)
 
 test-extended: cluster-tools $(AGENT)
 	$(call need,go,Go)
-	for install in tests/tools/install*; do $$install || exit; done
+	for install in tests/tools/install tests/tools/*/install; do $$install || exit; done
 	tests/lab/suite $(AGENT) tests/extended/test_*.py
 
 conformance: cluster-tools $(AGENT)

@@ -8,10 +8,15 @@ from pathlib import Path
 
 import images
 
-USERS = b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\nuser-defined-in-image:x:1000:1000::/:/bin/sh\n"
-GROUPS = (
-    b"root:x:0:\nnobody:x:65534:\nuser-defined-in-image:x:1000:\ngroup-defined-in-image:x:50000:user-defined-in-image\n"
-)
+USERS = b"""root:x:0:0::/root:/bin/sh
+nobody:x:65534:65534::/:/bin/false
+user-defined-in-image:x:1000:1000::/:/bin/sh
+"""
+GROUPS = b"""root:x:0:
+nobody:x:65534:
+user-defined-in-image:x:1000:
+group-defined-in-image:x:50000:user-defined-in-image
+"""
 
 
 def _with_libraries(*programs: str) -> dict[str, bytes]:
