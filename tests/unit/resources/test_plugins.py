@@ -1,0 +1,199 @@
+"""Device plugins and DRA drivers on real sockets, and the registry that finds them."""
+
+import asyncio
+import shutil
+
+import grpc
+import pytest
+from fake_api import until
+from resource_fakes import container, pod
+
+from kubelet_rs.resources import device_plugins, dra_drivers
+from kubelet_rs.resources.errors import ResourceError
+
+GPU, DRIVER = "example.com/gpu", "gear.example.com"
+
+
+def using(name="main", count=1, **fields):
+    return container(name, limits={GPU: str(count)}, **fields)
+
+
+async def devices_of(host, item, name="main"):
+    return (await host.config(item, name))["envs"][0]["value"]
+
+
+async def test_devices_pass_on_from_init_containers_but_not_from_sidecars(host):
+    await host.start()
+    await host.plug(GPU, dict.fromkeys("abc"))
+    item = pod("one", using(count=2), initContainers=[using("init", 2), using("sidecar", restartPolicy="Always")])
+    assert await host.admit(item) is None
+    assert [await devices_of(host, item, name) for name in ("init", "sidecar", "main")] == ["a,b", "a", "b,c"]
+    assert "Requested: 1, Available: 0" in (await host.admit(pod("two", using()))).message
+
+
+async def test_pods_admitted_at_once_never_share_a_device(host):
+    await host.start()
+    await host.plug(GPU, dict.fromkeys("abcd"), prefers=True)
+    items = [pod(f"pod-{number}", using()) for number in range(6)]
+    refusals = await asyncio.gather(*map(host.admit, items))
+    given = [await devices_of(host, item) for item, refusal in zip(items, refusals, strict=True) if not refusal]
+    assert sorted(given) == list("abcd")
+
+
+async def test_a_preference_for_devices_that_are_not_on_offer_is_ignored(host):
+    await host.start(topology_manager_policy="single-numa-node")
+    plugin = await host.plug(GPU, {"a": 0, "b": 1, "c": 1, "d": 1}, prefers=True)
+    plugin.faults["GetPreferredAllocation"] = {"containers": [{"ids": ["ghost", "a", "d", "d"]}]}
+    assert await host.admit(item := pod("one", using(count=2))) is None
+    assert await devices_of(host, item) == "b,d"
+    assert (await host.admit(pod("two", using(count=2)))).reason == "TopologyAffinityError"
+
+
+async def test_the_pods_own_settings_win_over_the_plugins(host):
+    await host.start()
+    mounts = [{"inside": path, "outside": "/plugin"} for path in ("/data", "/driver")]
+    await host.plug(GPU, {"a": None}, grant={"envs": {"A": "1", "B": "2"}, "mounts": mounts, "annotations": {"k": "v"}})
+    await host.admit(item := pod("one", using(args=["$(A)$(B)"])))
+    own = {"envs": [{"key": "A", "value": "own"}], "mounts": [{"container_path": "/data", "host_path": "/own"}]}
+    config = await host.config(item, **own)
+    assert (config["args"], config["annotations"]) == ([b"own2"], {"k": "v"})
+    assert [mount["host_path"] for mount in config["mounts"]] == ["/plugin", "/own"]
+
+
+async def test_a_plugin_that_hangs_or_vanishes_in_a_call_gives_an_error(host, monkeypatch):
+    await host.start()
+    plugin = await host.plug(GPU, dict.fromkeys("ab"), pre_start=True)
+    await host.admit(item := pod("one", using()))
+    plugin.faults |= {"Allocate": "hang", "PreStartContainer": "hang"}
+    with monkeypatch.context() as patch:
+        patch.setattr(device_plugins, "CALL_TIMEOUT", 0.05)
+        assert "DeadlineExceeded" in (await host.admit(pod("two", using()))).message
+    starting = asyncio.create_task(host.config(item))
+    await until(lambda: plugin.seen("PreStartContainer"))
+    plugin.announce(b"\xff")
+    with pytest.raises(ResourceError, match="PreStartContainer"):
+        await starting
+    assert [event[:2] for event in host.events] == [("one", "DevicePluginLost")]
+
+
+async def test_the_wait_for_a_plugin_is_bounded_and_no_container_starts_without_its_device(host, monkeypatch):
+    await host.start()
+    await host.plug(GPU, {"a": None})
+    await host.admit(first := pod("one", using()))
+    await host.config(first)
+    monkeypatch.setattr(device_plugins, "PATIENCE", 0.2)
+    await host.start()
+    await host.resources.await_plugins(second := pod("two", using()))
+    await until(lambda: not host.offered)
+    assert await devices_of(host, first) == "a"
+    with pytest.raises(ResourceError, match="no device plugin offers"):
+        await host.config(second)
+
+
+async def test_after_a_reboot_a_device_that_is_gone_is_replaced(host):
+    await host.start()
+    plugin = await host.plug(GPU, {"a": None})
+    await host.admit(item := pod("one", using()))
+    assert await devices_of(host, item) == "a"
+    await asyncio.to_thread(plugin.stop)
+    await host.start()
+    admission = asyncio.create_task(host.admit(item))
+    await host.plug(GPU, {"b": None}, watched=True)
+    assert await admission is None
+    assert await devices_of(host, item) == "b"
+
+
+async def test_an_endpoint_outside_the_folder_is_refused(host):
+    await host.start()
+    plugin = await host.plug(GPU, {"a": None})
+    with pytest.raises(grpc.RpcError, match="is not a socket in"):
+        await asyncio.to_thread(plugin.register, endpoint="../plugins_registry/other.sock")
+    assert host.offered == {GPU: (1, 1)}
+
+
+async def test_the_registry_tells_a_plugin_why_it_is_refused_and_outlives_its_folder(host):
+    await host.start()
+    old = await host.drive("old.example.com", version="v1alpha2")
+    verdict = old.seen("NotifyRegistrationStatus")[0]
+    assert (verdict["registered"], "v1alpha2.DRAPlugin" in verdict["error"]) == (False, True)
+    await host.plug(GPU, {"a": None}, watched=True)
+    shutil.rmtree(host.root / "plugins_registry")
+    await until(lambda: host.offered[GPU] == (0, 1) and (host.root / "plugins_registry").exists())
+    assert (await host.drive(DRIVER)).seen("NotifyRegistrationStatus") == [{"registered": True, "error": ""}]
+
+
+class Cluster:
+    """Has the claim `gear`, reserved for `users`, and a slice for each of `drivers`."""
+
+    def __init__(self, *users):
+        self.users, self.drivers, self.uid = users, set(), "claim-1"
+
+    async def get(self, path):
+        if "resourceslices" in path:
+            return {"items": [{"spec": {"driver": name}} for name in self.drivers]}
+        status = {"reservedFor": [{"uid": uid} for uid in self.users]}
+        status["allocation"] = {"devices": {"results": [{"driver": DRIVER}]}}
+        return {"metadata": {"name": "gear", "uid": self.uid}, "status": status}
+
+    async def delete(self, path, **_):
+        self.drivers.remove(path.rpartition("spec.driver%3D")[2])
+
+
+def claimant(name, **entry):
+    main = container() | {"resources": {"claims": [{"name": "it"}]}}
+    item = pod(name, main, resourceClaims=[{"name": "it", **(entry or {"resourceClaimName": "gear"})}])
+    return item | {"status": {"resourceClaimStatuses": [{"name": "it", "resourceClaimName": "gear"}]}}
+
+
+async def test_a_claim_is_only_for_the_pods_that_it_is_reserved_for_and_made_for(host):
+    host.client = Cluster("one")
+    resources, driver = await host.start(), await host.drive(DRIVER)
+    with pytest.raises(ResourceError, match="not allowed to use"):
+        await resources.prepare(claimant("two"))
+    with pytest.raises(ResourceError, match="not created for this pod"):
+        await resources.prepare(claimant("one", resourceClaimTemplateName="template"))
+    assert driver.seen("NodePrepareResources") == []
+
+
+async def test_a_claim_outlives_the_agent_and_waits_for_its_driver_to_unprepare_it(host):
+    host.client, host.running = Cluster("one", "two"), {"one", "two"}
+    await host.start()
+    with pytest.raises(ResourceError, match="is not registered"):
+        await host.resources.prepare(claimant("one"))
+    driver = await host.drive(DRIVER)
+    await until(lambda: host.retried == ["one"])
+    await asyncio.gather(*(host.resources.prepare(claimant(name)) for name in host.running))
+    await asyncio.to_thread(driver.stop)
+    resources = await host.start()
+    assert (await host.config(claimant("two")))["CDI_devices"] == [{"name": f"{DRIVER}/device=first"}]
+    await resources.unprepare("one")
+    with pytest.raises(ResourceError, match="is not registered"):
+        await resources.unprepare("two")
+    successor = await host.drive(DRIVER)
+    await resources.unprepare("two")
+    assert len(driver.seen("NodePrepareResources")) == len(successor.seen("NodeUnprepareResources")) == 1
+
+
+@pytest.mark.parametrize("fault", ["fail", {}, {"claims": {"claim-1": {"error": "busy"}}}, {"claims": {"other": {}}}])
+async def test_a_claim_that_failed_is_tried_again_and_unprepared(host, fault):
+    host.client = Cluster("one")
+    resources, driver = await host.start(), await host.drive(DRIVER)
+    driver.faults["NodePrepareResources"] = fault
+    for attempt in (resources.prepare, host.config):
+        with pytest.raises(ResourceError, match="NodePrepareResources"):
+            await attempt(claimant("one"))
+    await resources.unprepare("one")
+    assert len(driver.seen("NodeUnprepareResources")) == 1
+
+
+async def test_the_slices_of_absent_drivers_are_deleted(host, monkeypatch):
+    monkeypatch.setattr(dra_drivers, "PATIENCE", 0.3)
+    host.client = Cluster()
+    await host.start()
+    crashing, _ = [await host.drive(name) for name in ("crashing", "staying")]
+    host.client.drivers = {"crashing", "staying", "never-came"}
+    link = crashing.socket.with_name(".kept")
+    link.hardlink_to(crashing.socket)
+    await asyncio.to_thread(crashing.stop)
+    link.rename(crashing.socket)  # as a crash leaves it
+    await until(lambda: host.client.drivers == {"staying"})
