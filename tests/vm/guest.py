@@ -7,12 +7,15 @@ from pathlib import Path
 import pytest
 import yaml
 from conftest import Namespace
-from kube import IDLE, Kubelet, condition, container, pod
+from kube import IDLE, Kubelet, condition, container, pod, wait_for
 from machine import SLOWDOWN, eventually, healthy, hold_memory, listening, node_until, statuses
 
 CGROUPS = Path("/sys/fs/cgroup")
 SWAP_MIB, WATCHDOG_SECONDS = 256, 30
 SETTINGS = {
+    # Any pair will do, and making an RSA key takes long under emulation.
+    "tlsCertFile": "/etc/kubernetes/pki/apiserver.crt",
+    "tlsPrivateKeyFile": "/etc/kubernetes/pki/apiserver.key",
     "failSwapOn": False,
     "memorySwap": {"swapBehavior": "LimitedSwap"},
     "podPidsLimit": 100,
@@ -67,6 +70,22 @@ class Service:
             self.running = None
 
 
+class Space(Namespace):
+    def until(self, name, check, what, timeout=45):
+        """From the watch, since polling would take a TLS handshake each time, and most of the guest's CPU."""
+
+        def latest():
+            return self.history.seen[name][-1][2] if name in self.history.seen else None
+
+        try:
+            return wait_for(lambda: (item := latest()) and check(item) and item, what, timeout, every=0.3)
+        except TimeoutError as error:
+            raise AssertionError(f"{error}; status: {(latest() or {}).get('status')}") from None
+
+    def gone(self, name, timeout=45):
+        eventually(lambda: self.history.seen[name][-1][1] == "DELETED", f"pod {name} to be gone", timeout)
+
+
 def slice_of(item):
     qos = {"Guaranteed": "", "Burstable": "-burstable", "BestEffort": "-besteffort"}[item["status"]["qosClass"]]
     name = f"kubepods{qos}-pod{item['metadata']['uid'].replace('-', '_')}.slice"
@@ -113,7 +132,7 @@ def agent(service, api):
 
 @pytest.fixture(scope="session")
 def space(api):
-    return Namespace(api)
+    return Space(api)
 
 
 @pytest.fixture
