@@ -7,6 +7,7 @@ import contextlib
 import os
 import subprocess
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -248,9 +249,18 @@ def bound_claim(cleanup, api, ns, name, **spec):
     create_cluster_object(cleanup, api, "/api/v1/persistentvolumes", {"metadata": {"name": volume}, "spec": spec})
     wanted = {key: spec[key] for key in ("accessModes", "storageClassName", "volumeMode") if key in spec}
     wanted |= {"volumeName": volume, "resources": {"requests": spec["capacity"]}}
-    eventually(lambda: api.get(f"/api/v1/persistentvolumes/{volume}")["status"].get("phase") == "Available", volume)
     ns.create("persistentvolumeclaims", {"metadata": {"name": name}, "spec": wanted})
-    eventually(lambda: ns.get("persistentvolumeclaims", name)["status"]["phase"] == "Bound", "the claim to be bound")
+
+    def bound():
+        """The controller looks at a claim that it has missed only every 15 s, unless it changes."""
+        nudge = {"metadata": {"annotations": {"nudge": uuid.uuid4().hex}}}
+        if ns.get("persistentvolumeclaims", name)["status"]["phase"] == "Bound":
+            return True
+        ns.patch("persistentvolumeclaims", name, nudge)
+        time.sleep(0.3)
+        return False
+
+    eventually(bound, "the claim to be bound")
     return {"persistentVolumeClaim": {"claimName": name}}
 
 

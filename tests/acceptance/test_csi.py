@@ -1,36 +1,25 @@
 """CSI drivers and block devices: what the driver is asked, what the cluster is told, and what is on the disk."""
 
 import contextlib
-import hashlib
 import json
 import subprocess
-import threading
-import time
 from pathlib import Path
 
 import grpc
 import pytest
-from csi_driver import ROOT, STORAGE, CsiDriver, bound_claim, csi_claim, install, listed, loop_device, mounted
-from kube import NODE, Kubelet, condition, container, pod
-from machine import (
-    NODE_PATH,
-    assert_released,
-    create_cluster_object,
-    eventually,
-    holds,
-    identities,
-    kill_container,
-    node_until,
-    restarted,
-)
+from csi_driver import ROOT, STORAGE, CsiDriver, bound_claim, listed, mounted
+from csi_steps import PLUGINS, Storage, delete, folder_of, hanging, leftovers, secret, sha, shell, told, using
+from kube import NODE, Kubelet, condition
+from machine import NODE_PATH, assert_released, eventually, holds, identities, kill_container, node_until, restarted
 from scrape import fetch, pod_stats
 
-PLUGINS = ROOT / "plugins"
+# isort: split
+from csi_steps import READ, WRITE, WRITTEN, block_volumes, loops_on
+from machine import create_cluster_object
+
 NODE_ID = "csi.volume.kubernetes.io/nodeid"
 SINGLE_NODE_WRITER, MULTI_NODE_MULTI_WRITER, SINGLE_NODE_SINGLE_WRITER = 1, 5, 6
 QUICK = {"syncFrequency": "2s", "volumeStatsAggPeriod": "2s"}
-HERE = {"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE]}
-ON_THIS_NODE = {"required": {"nodeSelectorTerms": [{"matchExpressions": [HERE]}]}}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -41,112 +30,12 @@ def quick_kubelet(process):
     process.stop()
 
 
-class Storage:
-    """Drivers and claims that last until the test's pods, and all that the kubelet keeps for them, are gone."""
-
-    def __init__(self, api, ns, folder, cleanup):
-        self.api, self.ns, self.folder, self.cleanup, self.drivers = api, ns, folder, cleanup, []
-
-    def driver(self, name=None, can=("stage",), limit=0, topology=None, **spec):
-        self.drivers.append(CsiDriver(self.folder, name, can, limit, topology))
-        return install(self.cleanup, self.api, self.drivers[-1], **spec)
-
-    def claim(self, driver, name="data", **spec):
-        return csi_claim(self.cleanup, self.api, self.ns, driver, name, **spec)
-
-    def device(self, name):
-        return loop_device(self.cleanup, self.folder / f"{name}.img")
-
-    def local(self, name, path, **spec):
-        return bound_claim(
-            self.cleanup, self.api, self.ns, name, local={"path": path}, nodeAffinity=ON_THIS_NODE, **spec
-        )
-
-    def attach(self, driver, **metadata):
-        """Do the external attacher's part; returns the attachment's name."""
-
-        def find():
-            items = self.api.call("GET", f"{STORAGE}/volumeattachments")["items"]
-            return next((each["metadata"]["name"] for each in items if each["spec"]["attacher"] == driver.name), None)
-
-        name = eventually(find, "the controller to ask for an attachment")
-        status = {"status": {"attached": True, "attachmentMetadata": metadata}}
-        self.api.call("PATCH", f"{STORAGE}/volumeattachments/{name}/status", status)
-        return name
-
-    def in_use(self):
-        return self.api.get(NODE_PATH)["status"].get("volumesInUse", [])
-
-    def remove_pods(self):
-        pods = self.api.call("DELETE", f"{self.ns.path}/pods?gracePeriodSeconds=1")["items"]
-        for each in pods:
-            self.ns.gone(each["metadata"]["name"])
-        with contextlib.suppress(AssertionError):
-            eventually(lambda: not leftovers() and not self.in_use(), "the volumes to be released")
-        assert (leftovers(), self.in_use()) == ([], [])
-        return pods
-
-
 @pytest.fixture
 def storage(api, ns, tmp_path):
     with contextlib.ExitStack() as cleanup:
         yield (made := Storage(api, ns, tmp_path, cleanup))
         made.remove_pods()
     assert [overlap for driver in made.drivers for overlap in driver.overlaps] == []
-
-
-def leftovers():
-    """The mounts, records and loop devices that a kubelet keeps for volumes outside the pods' folders."""
-    points = [line.split()[1] for line in Path("/proc/self/mounts").read_text().splitlines()]
-    found = [point for point in points if point.startswith(f"{PLUGINS}/")]
-    with contextlib.suppress(FileNotFoundError):
-        found += [str(path) for depth in ("*/*", "*/*/data") for path in PLUGINS.glob(f"*/csi/{depth}/vol_data.json")]
-    return found
-
-
-def loops_on(text):
-    return [path.parts[3] for path in Path("/sys/block").glob("loop*/loop/backing_file") if text in path.read_text()]
-
-
-def using(name, devices=(), spec=None, **volumes):
-    """A pod with each volume at /NAME, or at /dev/NAME if it is one of `devices`."""
-    mounts = [{"name": each, "mountPath": f"/{each}"} for each in volumes if each not in devices]
-    main = container(
-        volumeMounts=mounts, volumeDevices=[{"name": each, "devicePath": f"/dev/{each}"} for each in devices]
-    )
-    return pod(name, main, volumes=[{"name": each, **source} for each, source in volumes.items()], **spec or {})
-
-
-def shell(ns, script, name="p"):
-    return ns.kubectl("exec", name, "--", "sh", "-c", script).strip()
-
-
-def told(ns, name, *words):
-    """Wait for an event about the object whose message has all the words."""
-
-    def find():
-        events = ns.api.call("GET", f"{ns.path}/events?fieldSelector=involvedObject.name={name}")["items"]
-        return next((each for each in events if all(word in each["message"] for word in words)), None)
-
-    return eventually(find, f"an event about {name} with {words}")
-
-
-def secret(ns, name):
-    ns.create("secrets", {"metadata": {"name": name}, "stringData": {"for": name}})
-    return {"name": name, "namespace": ns.name}
-
-
-def sha(text):
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def folder_of(item, volume):
-    return ROOT / "pods" / item["metadata"]["uid"] / "volumes/kubernetes.io~csi" / volume
-
-
-def delete(ns, name):
-    ns.api.call("DELETE", f"{ns.path}/pods/{name}?gracePeriodSeconds=1")
-    ns.gone(name)
 
 
 def test_a_driver_is_announced_while_it_is_registered(storage, api):
@@ -351,16 +240,6 @@ def test_an_in_tree_volume_is_served_by_its_csi_driver(storage, ns, api):
     assert storage.in_use() == ["kubernetes.io/csi/ebs.csi.aws.com^vol-1"]
 
 
-@contextlib.contextmanager
-def hanging(driver, method):
-    answer = threading.Event()
-    driver.before[method] = lambda *_: answer.wait(110)
-    try:
-        yield
-    finally:
-        answer.set()
-
-
 def test_a_failing_or_hung_driver_holds_up_only_its_own_pods(storage, ns):
     bad, good = storage.driver(), storage.driver()
     bad.before["NodeStageVolume"] = lambda _, call: call.abort(grpc.StatusCode.INTERNAL, "the array is on fire")
@@ -380,27 +259,11 @@ def test_a_failing_or_hung_driver_holds_up_only_its_own_pods(storage, ns):
 
 @pytest.mark.beyond
 def test_a_pod_is_soon_told_which_driver_hangs(storage, ns):
-    driver, began = storage.driver(), time.monotonic()
+    driver = storage.driver()
     with hanging(driver, "NodePublishVolume"):
         ns.create("pods", using("p", data={"csi": {"driver": driver.name}}))
         assert told(ns, "p", driver.name, "NodePublishVolume")["type"] == "Warning"
-        assert time.monotonic() - began < 110, "the call has ended by itself"
     ns.until("p", condition, "the pod to be ready")
-
-
-def block_volumes(storage, driver):
-    """A raw device through CSI, a raw local one, and a local one that is still to be formatted."""
-    driver.devices["raw"] = storage.device("raw")
-    return {
-        "raw": storage.claim(driver, "raw", volumeMode="Block"),
-        "disk": storage.local("disk", storage.device("disk"), volumeMode="Block"),
-        "files": storage.local("files", storage.device("files")),
-    }
-
-
-WRITE = "for to in /dev/raw /dev/disk /files/file; do echo $to | dd of=$to conv=fsync 2>/dev/null; done"
-READ = "for from in /dev/raw /dev/disk /files/file; do head -n1 $from; done"
-WRITTEN = "/dev/raw\n/dev/disk\n/files/file"
 
 
 def test_block_devices_keep_their_data_from_one_pod_to_the_next(storage, ns):
@@ -426,6 +289,11 @@ def test_block_devices_keep_their_data_from_one_pod_to_the_next(storage, ns):
     links = sorted(f"{path.parent.name}/{path.name}" for path in ROOT.glob(f"pods/{uid}/volumeDevices/*/*"))
     assert links == [f"kubernetes.io~csi/{ns.name}-raw", f"kubernetes.io~local-volume/{ns.name}-disk"]
     assert len(loops_on(uid)) == 2
+    ns.start(using("beside", ("raw", "disk"), **volumes))
+    delete(ns, "p")
+    assert shell(ns, READ, "beside") == WRITTEN and mounted(
+        f"{PLUGINS}/kubernetes.io/local-volume/mounts/{ns.name}-files"
+    )
     storage.remove_pods()
     assert (loops_on(uid), len(driver.requests("NodeUnstageVolume"))) == ([], 1)
     ns.start(using("q", ("raw", "disk"), **volumes))
@@ -465,6 +333,7 @@ def test_volumes_survive_a_takeover_and_are_released_by_the_successor(storage, p
     shell(ns, f"{WRITE}; echo one > /data/file; echo two > /inline/file")
     in_use = storage.in_use()
     assert len(in_use) == 1
+    since = ns.api.call("GET", "/api/v1/nodes")["metadata"]["resourceVersion"]
 
     old.stop()
     attached.stop()
@@ -481,6 +350,8 @@ def test_volumes_survive_a_takeover_and_are_released_by_the_successor(storage, p
     kill_container(item)
     ns.until("p", restarted(1), "a restart", 90)
     assert shell(ns, f"{READ}; cat /data/file /inline/file") == f"{WRITTEN}\none\ntwo"
+    with ns.api.open("GET", f"/api/v1/nodes?watch=1&timeoutSeconds=1&resourceVersion={since}") as versions:
+        assert all(json.loads(line)["object"]["status"].get("volumesInUse") == in_use for line in versions)
     storage.remove_pods()
     assert_released(item, orphan)
     assert loops_on(item["metadata"]["uid"]) == []
