@@ -1,0 +1,170 @@
+"""A frozen runtime, a full disk, truncated state and a stuck pod. Steps of the clock are in tests/vm."""
+
+import contextlib
+import errno
+import itertools
+import os
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from kube import IDLE, condition, container, pids_with, pod
+from machine import (
+    LEASE_PATH,
+    MIB,
+    NODE_PATH,
+    alive,
+    assert_released,
+    conditions,
+    eventually,
+    holds,
+    identities,
+    kill_container,
+    restart,
+    restarted,
+    write_static_pod,
+)
+from proxies import RuntimeProxy
+from scrape import Metrics, pod_stats
+from workloads import expect_events, run
+
+pytest_plugins = ["restore"]
+ROOT = Path("/var/lib/kubelet")
+CHECKPOINTS = (
+    "cpu_manager_state",
+    "memory_manager_state",
+    "dra_manager_state",
+    "allocated_pods_state",
+    "actuated_pods_state",
+    "graceful_node_shutdown_state",
+    "device-plugins/kubelet_internal_checkpoint",
+)
+
+
+def delete(ns, *items):
+    for item in items:
+        ns.api.call("DELETE", f"{ns.path}/pods/{item['metadata']['name']}")
+    for item in items:
+        ns.gone(item["metadata"]["name"])
+
+
+def assert_undisturbed(ns, before, records):
+    after = ns.get("pods", before["metadata"]["name"])
+    assert (after["metadata"]["uid"], alive(before)) == (before["metadata"]["uid"], records)
+    assert (identities(after), conditions(after)["Ready"]) == (identities(before), conditions(before)["Ready"])
+
+
+def test_a_frozen_runtime_costs_no_pod_and_its_backlog_runs_once(api, ns):
+    probe = run("true") | {"periodSeconds": 1, "timeoutSeconds": 4, "failureThreshold": 2}
+    steady = ns.start(pod("steady", container(livenessProbe=probe, readinessProbe=probe)))
+    doomed, records = ns.start(pod("doomed")), alive(steady)
+    runtime = pids_with("containerd\0--config\0")[0]
+    os.kill(runtime, signal.SIGSTOP)
+    try:
+        renewed = api.get(LEASE_PATH)["spec"]["renewTime"]
+        late = ns.create("pods", pod("late"))
+        api.call("DELETE", f"{ns.path}/pods/doomed")
+        holds(lambda: condition(api.get(NODE_PATH)), "the node to stay ready", 12)
+        eventually(lambda: api.get(LEASE_PATH)["spec"]["renewTime"] != renewed, "the lease to be renewed", 10)
+    finally:
+        os.kill(runtime, signal.SIGCONT)
+    assert restarted(0)(ns.until("late", condition, "the new pod to be ready"))
+    assert [record.name for record in alive(late)] == ["late", "main"]
+    ns.gone("doomed")
+    assert_released(doomed)
+    assert_undisturbed(ns, steady, records)
+
+
+def fill(folder):
+    """Use up the blocks and the inodes of a small file system."""
+    for size in (MIB, 0):
+        with pytest.raises(OSError) as caught:
+            for number in itertools.count():
+                (folder / f"filler-{size}-{number}-{time.monotonic()}").write_bytes(bytes(size))
+        assert caught.value.errno == errno.ENOSPC
+
+
+def test_a_full_disk_costs_no_running_pod_and_the_rest_catches_up(kubelet, ns, undo):
+    """Eviction for disk space is off here, so that the disk stays full."""
+    disk = Path("/run/lab/small")
+    disk.mkdir(exist_ok=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,nr_inodes=400", "tmpfs", disk], check=True)
+    undo.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
+    flag = f"--root-dir={disk}/root"
+    settings = {"podLogsDir": f"{disk}/logs", "evictionHard": {"memory.available": "100Mi"}}
+    restart(kubelet, flag, **settings)
+    ns.create("configmaps", {"metadata": {"name": "config"}, "data": {"key": "old"}})
+    main = container(
+        "trap exit TERM; while :; do echo talk; sleep 1 & wait; done",
+        volumeMounts=[{"name": "config", "mountPath": "/config"}],
+    )
+    steady = ns.start(pod("steady", main, volumes=[{"name": "config", "configMap": {"name": "config"}}]))
+    doomed, records = ns.start(pod("doomed")), alive(steady)
+
+    def key():
+        return ns.kubectl("exec", "steady", "--", "cat", "/config/key")
+
+    kubelet.stop()
+    fill(disk)
+    ns.patch("configmaps", "config", {"data": {"key": "new"}})
+    late = ns.create("pods", pod("late"))
+    restart(kubelet, flag, **settings)
+    expect_events(ns, "steady", "FailedMount")
+    eventually(lambda: "o space left" in ns.kubectl("events", "--for=pod/late"), "an event that names the cause")
+    assert key() == "old"
+    delete(ns, doomed)
+
+    for filler in list(disk.glob("filler-*")):
+        filler.unlink()
+    ns.until("late", condition, "the new pod to be ready")
+    eventually(lambda: key() == "new", "the update", 90)
+    assert_undisturbed(ns, steady, records)
+    delete(ns, steady, late)
+    assert_released(steady, late, doomed)
+
+
+@pytest.mark.beyond
+def test_truncated_state_files_cost_no_pod(kubelet, ns, undo):
+    mirror = write_static_pod(undo, ns.name, pod("static", container(IDLE), hostNetwork=True))
+    items = [ns.start(pod("steady")), ns.until(mirror, condition, "the mirror pod")]
+    records = [alive(item) for item in items]
+    for share in (0.5, 0):
+        kubelet.stop(signal.SIGKILL)
+        for path in {*(ROOT / name for name in CHECKPOINTS), *ROOT.glob("kubelet-rs/*.json")}:
+            path.parent.mkdir(exist_ok=True)
+            whole = path.read_bytes() if path.exists() else b'{"policyName":"none","checksum":1}'
+            path.write_bytes(whole[: int(len(whole) * share)])
+            undo.callback(path.unlink, missing_ok=True)
+        kubelet.start()
+        ns.start(pod(f"new-{int(share * 100)}", hostNetwork=True))
+        for item, before in zip(items, records, strict=True):
+            assert_undisturbed(ns, item, before)
+
+
+@pytest.mark.beyond
+def test_a_stuck_pod_never_makes_the_node_not_ready(kubelet, api, ns, undo):
+    """The node turns NotReady after three minutes without a relist, so what counts is that relists go on."""
+    proxy = undo.enter_context(contextlib.closing(RuntimeProxy()))
+    settings = {"containerRuntimeEndpoint": proxy.endpoint, "nodeStatusUpdateFrequency": "1s"}
+    restart(kubelet, **settings)
+    stuck, freed = ns.start(pod("stuck")), threading.Event()
+    undo.callback(freed.set)
+    ids, ready = [record.id.encode() for record in alive(stuck)], conditions(api.get(NODE_PATH))["Ready"]
+    proxy.before = lambda _, request: any(known in request for known in ids) and freed.wait()
+    api.call("DELETE", f"{ns.path}/pods/stuck")
+    restart(kubelet, **settings)
+
+    other = ns.start(pod("other"))
+    kill_container(other)
+    ns.until("other", restarted(1), "another pod's restart")
+    eventually(lambda: pod_stats(other).get("containers"), "its statistics")
+    since = time.time()
+    eventually(lambda: Metrics("/metrics").total("kubelet_pleg_last_seen_seconds") > since, "a relist", 20)
+    assert conditions(api.get(NODE_PATH))["Ready"]["lastTransitionTime"] == ready["lastTransitionTime"]
+    assert ns.get("pods", "stuck"), "the pod was reported gone while it still ran"
+    freed.set()
+    ns.gone("stuck")
+    assert_released(stuck)
