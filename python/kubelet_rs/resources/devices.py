@@ -89,6 +89,7 @@ class Devices:
         self.held: Held = {}
         self.file = StateFile(f"{folder}/kubelet_internal_checkpoint", self._render)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._departed: set[str] = set()
         self._news, self._started = asyncio.Event(), time.monotonic()
 
     async def load(self) -> None:
@@ -103,6 +104,7 @@ class Devices:
 
     def _offers_changed(self, removed: Collection[str]) -> None:
         offers = self.plugins.offers.values()
+        self._departed.update(removed)
         self._advertise({o.name: len(o.homes) for o in offers}, {o.name: len(o.healthy) for o in offers}, removed)
         self.file.changed()
         self._news.set()
@@ -223,8 +225,9 @@ class Devices:
     def lacks(self, pod: Pod, container: Container) -> str:
         """A plugin's resource that it needs and was not given, as when the checkpoint was lost while it ran."""
         for name in _asked(container):
-            doubtful = self._node.allocatable().get(name) == 0 or self._time_to_wait(name) > 0
-            if (name in self.plugins.offers or doubtful) and not self._ids(uid_of(pod), container["name"], name):
+            lost = name in self._departed or (self.file.damaged and self._node.allocatable().get(name) == 0)
+            of_a_plugin = lost or name in self.plugins.offers or self._time_to_wait(name) > 0
+            if of_a_plugin and not self._ids(uid_of(pod), container["name"], name):
                 return name
         return ""
 

@@ -41,7 +41,7 @@ class Placement:
         self.cpus: CpuManager | None = None
         self.memory: MemoryManager | None = None
         self._topology: Topology | None = None
-        self.pinner = Pinner(cri, index, self._cpu_list, config.cpu_manager_reconcile_period)
+        self.pinner = Pinner(cri, index, self._cpu_list, max(config.cpu_manager_reconcile_period, 1))
         self.files: list[StateFile] = []
         self._machine: Machine | None = None
 
@@ -94,7 +94,11 @@ class Placement:
 
     async def _unpin(self, kind: str) -> None:
         """Or containers would stay confined to sets that no longer mean anything."""
-        machine = await self._layout()
+        try:
+            machine = await self._layout()
+        except ConfigError as error:
+            log.error("Containers keep the CPUs and NUMA nodes of the former policy", err=error)
+            return
         with_memory = (node for node, sizes in machine.memory.items() if sizes["memory"])
         sets = (
             {"cpuset_cpus": format_list(machine.cpus)} if kind == "cpu" else {"cpuset_mems": format_list(with_memory)}

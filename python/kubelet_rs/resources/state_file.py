@@ -83,9 +83,13 @@ class StateFile:
                 self._written = data
 
     async def run(self) -> None:
+        failing = False
         while True:
             await self._due.wait(_RETRY if self._dirty else None)
             try:
                 await self.flush()
+                failing = False
             except ResourceError as error:
-                log.error("Cannot save the state of allocations", err=error)
+                if not failing:
+                    log.error("Cannot save the state of allocations", err=error)
+                failing = True

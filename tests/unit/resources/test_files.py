@@ -9,6 +9,7 @@ from resource_fakes import container, pod
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.validate import cpu_list
 from kubelet_rs.resources import formats, user_ids
+from kubelet_rs.resources.errors import ResourceError
 
 STATIC = {"cpu_manager_policy": "static", "reserved_system_cpus": "0"}
 MEMORY = {"memory_manager_policy": "Static", "reserved_memory": ({"numaNode": 0, "limits": {"memory": "100Mi"}},)}
@@ -161,7 +162,35 @@ async def test_user_ids_come_from_the_kubelet_users_subordinate_range(host, monk
     for item in (one, other):
         await resources.prepare(item)
     assert resources.user_namespace(one, "")["gids"] == [{"host_id": 655360, "container_id": 0, "length": 65536}]
-    with pytest.raises(user_ids.ResourceError, match="empty slot"):
+    with pytest.raises(ResourceError, match="empty slot"):
         resources.user_namespace(other, "")
-    with pytest.raises(user_ids.ResourceError, match="does not support user namespaces"):
+    with pytest.raises(ResourceError, match="does not support user namespaces"):
         resources.user_namespace(one, "old")
+
+
+async def test_huge_pages_and_memory_come_from_the_same_numa_node(host):
+    def hungry(name):
+        amounts = {"cpu": "100m", "memory": "10Mi", "hugepages-2Mi": "12Mi"}
+        return pod(name, container(requests=amounts, limits=amounts))
+
+    machine = {"sockets": 2, "nodes": 2, "caches": 2, "cores": 4, "threads": 1, "huge_pages": 8}
+    await host.start(machine, topology_manager_policy="single-numa-node", **MEMORY)
+    refusals = [await host.admit(hungry(name)) for name in "abc"]
+    assert [refusal and refusal.reason for refusal in refusals] == [None, None, "UnexpectedAdmissionError"]
+    assert [(await limits(host, hungry(name)))["cpuset_mems"] for name in "ab"] == ["0", "1"]
+    node = formats.parse_memory((host.root / "memory_manager_state").read_bytes())["machineState"]["1"]
+    assert node["numberOfAssignments"] == 2
+    assert [node["memoryMap"][name]["free"] >> 20 for name in ("memory", "hugepages-2Mi")] == [230, 4]
+
+
+async def test_no_container_is_created_until_its_cpus_are_on_the_disk(host):
+    await host.start(**STATIC)
+    (file := host.root / "cpu_manager_state").unlink()
+    file.mkdir()
+    item = sized("one", 2)
+    assert await host.admit(item) is None
+    with pytest.raises(ResourceError, match="cannot write"):
+        await host.config(item)
+    file.rmdir()
+    await host.config(item)
+    assert formats.parse_cpus(file.read_bytes())["entries"] == {"one": {"main": "1,9"}}

@@ -197,3 +197,12 @@ async def test_the_slices_of_absent_drivers_are_deleted(host, monkeypatch):
     await asyncio.to_thread(crashing.stop)
     link.rename(crashing.socket)  # as a crash leaves it
     await until(lambda: host.client.drivers == {"staying"})
+
+
+async def test_a_resource_that_an_operator_put_on_the_node_needs_no_plugin(host, monkeypatch):
+    await host.start()
+    host.extended[GPU] = 1
+    assert await host.admit(item := pod("one", using())) is None
+    monkeypatch.setattr(device_plugins, "PATIENCE", 0)
+    host.extended[GPU] = 0
+    assert (await host.config(item))["envs"] == []
