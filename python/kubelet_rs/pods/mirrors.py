@@ -86,7 +86,9 @@ class Mirrors:
         owner = next((each for each in workers if each.has_turn and not (each.removed and each.stopped.is_set())), None)
         try:
             if mirror:
-                outdated = annotation(mirror, MIRROR) != owner.uid if owner else self._all_heard()
+                # A worker that has just been made has had no chance to take its turn.
+                awaited = any(each.uid == annotation(mirror, MIRROR) and not each.removed for each in workers)
+                outdated = annotation(mirror, MIRROR) != owner.uid if owner else self._all_heard() and not awaited
                 if outdated or "deletionTimestamp" in mirror["metadata"]:
                     options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid_of(mirror)}}
                     await client.delete(f"/api/v1/namespaces/{name[0]}/pods/{name[1]}", options, parse=False)
