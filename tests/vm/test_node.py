@@ -255,9 +255,11 @@ def test_a_shutdown_waits_for_pods_by_priority_and_for_their_statuses(residents,
     """kubernetes/kubernetes#110755: the machine must not go before the final statuses are sent."""
     priorities = {"ordinary": {}, "critical": {"priorityClassName": "system-node-critical"}}
     for name, priority in priorities.items():
-        leave = f"echo {name} stops >>/shared/log; sleep 2; echo {name} stopped >>/shared/log; exit"
+        wait = "until [ -e /shared/go ]; do sleep 1; done"
+        leave = f"echo {name} stops >>/shared/log; {wait}; echo {name} stopped >>/shared/log; exit"
         main = container(f"trap '{leave}' TERM; touch /shared/{name}; sleep 86400 & wait")
-        space.create("pods", sharing(tmp_path, pod(name, main, hostNetwork=True, **priority)))
+        item = pod(name, main, hostNetwork=True, terminationGracePeriodSeconds=60, **priority)
+        space.create("pods", sharing(tmp_path, item))
     eventually(lambda: all((tmp_path / name).exists() for name in priorities), "the pods to run", 90)
     assert "kubelet" in run("systemd-inhibit", "--list", "--mode=delay")
 
@@ -265,11 +267,13 @@ def test_a_shutdown_waits_for_pods_by_priority_and_for_their_statuses(residents,
     node = node_until(api, lambda node: not condition(node), "the node to be not ready")
     assert "node is shutting down" in conditions(node)["Ready"]["message"]
     space.create("pods", pod("late"))
+    assert space.until("late", ended, "the late pod to be refused")["status"]["reason"] == "NodeShutdown"
+    assert not mark.exists()
+    (tmp_path / "go").touch()
     eventually(mark.exists, "logind to go on", 120)
     off = time.monotonic() - (time.time() - mark.stat().st_mtime)
 
     assert lines(tmp_path / "log") == ["ordinary stops", "ordinary stopped", "critical stops", "critical stopped"]
-    assert space.until("late", ended, "the late pod to be refused")["status"]["reason"] == "NodeShutdown"
     for name in (*priorities, *residents):
         item = space.until(name, ended, "a final status")
         assert (item["status"]["reason"], alive(item)) == ("Terminated", [])
