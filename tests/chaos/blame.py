@@ -1,7 +1,8 @@
 """Which of containerd's calls a kill cut short, by containerd's own log. Nothing else excuses any damage.
 
 containerd does not undo such a call in full, whether it died itself or its caller did. It can leave a shim, a network
-namespace or an address that no CRI call shows or removes, and it can kill a container that it has only just started.
+namespace or an address that no CRI call shows or removes. It can kill a container that it has only just started,
+or refuse to remove one until it is itself restarted.
 """
 
 import os
@@ -29,7 +30,7 @@ class Call(NamedTuple):
 
 class Blame:
     def __init__(self):
-        self.cut, self._names, self._sandboxes = [], {}, {}
+        self.cut, self._names, self._sandboxes, self._refused = [], {}, {}, set()
         kills = [
             float(at) for at in re.findall(r"chaos: killed (?:agent|containerd) at (\S+)", Kubelet.log.read_text())
         ]
@@ -38,6 +39,10 @@ class Blame:
             if 'msg="starting containerd"' in line:
                 self.cut += [call for _, call in pending.values()]
                 pending.clear()
+                self._refused.clear()
+            elif refused := re.search(r"RemoveContainer .* cannot delete running task (\w+)", line):
+                pending.pop(("RemoveContainer", refused[1]), None)
+                self._refused.add(refused[1])
             elif found := _CALL.match(line):
                 at, method, text = datetime.fromisoformat(found[1]).timestamp(), found[2], found[3]
                 key = method, *re.findall(r"\{Name:[^}]*\}|[0-9a-f]{64}", re.split(" returns | failed", text)[0])
@@ -60,6 +65,10 @@ class Blame:
         """Whether a call about this container or sandbox, or about a container in it, was cut short."""
         about = {each for call in self.cut for each in ID.findall(call.text)}
         return identity in about or identity in map(self._sandboxes.get, about)
+
+    def wedged(self):
+        """The containers that this containerd will not remove, since it lost track of their tasks."""
+        return set(filter(self.touched, self._refused))
 
     def announced(self, identity):
         return identity in self._names

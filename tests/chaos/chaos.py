@@ -17,6 +17,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import leaks
 from blame import RUNTIME_LOG, Blame
 from churn import LEDGERS, Churn, Cluster
@@ -82,6 +83,20 @@ def storm(killer, churn, seed, seconds):
             churner.result()
 
 
+def await_clean_up(killer, churn):
+    def clean():
+        if wedged := Blame().wedged():
+            churn.excused["container held until a restart"] += len(wedged)
+            killer.kill("containerd", 0)
+            wait_for(lambda: not Blame().wedged(), "containerd to start")
+        with contextlib.suppress(grpc.RpcError):
+            return not churn.cluster.pods() and not leaks.find()[0]
+        return False
+
+    with contextlib.suppress(TimeoutError):
+        wait_for(clean, "the clean-up", 150, every=1)
+
+
 def keep_logs():
     folder = Path(os.environ["LAB_OUT"], "chaos")
     shutil.rmtree(folder, ignore_errors=True)
@@ -109,8 +124,7 @@ def main():
     wait_for(lambda: (node := cluster.call("GET", NODE_PATH)) and healthy(node), "the node to be healthy", 90)
     with churn.witnesses():
         storm(killer, churn, options.seed, options.seconds)
-    with contextlib.suppress(TimeoutError):
-        wait_for(lambda: not cluster.pods() and not leaks.find()[0], "the clean-up", 150, every=1)
+    await_clean_up(killer, churn)
     killer.check_agent()
     leaked, runtimes_own = leaks.find()
     faults += [f"leaked: {each}" for each in (*cluster.pods(), *leaked)] + churn.audit()
