@@ -28,17 +28,18 @@ def _with_libraries(*programs: str) -> dict[str, bytes]:
     return files
 
 
-def _layer(files: dict[str, bytes], setuid: str = "") -> bytes:
-    """busybox, and `files`."""
-    out = io.BytesIO(images.busybox_layer({"etc/passwd": USERS, "etc/group": GROUPS, **files}))
+def _layer(files: dict[str, bytes], links: dict[str, str] | None = None, setuid: str = "") -> bytes:
+    """busybox and `files`. The shell is bash, as Debian's busybox drops variables with a hyphen in their names."""
+    files = {"etc/passwd": USERS, "etc/group": GROUPS, **_with_libraries("bash"), **files}
+    out = io.BytesIO(images.busybox_layer(files))
     with tarfile.open(fileobj=out, mode="a") as tar:
         if setuid:
             entry = tarfile.TarInfo(setuid)
             entry.size, entry.mode = len(files[setuid]), 0o4755
             tar.addfile(entry, io.BytesIO(files[setuid]))
-        if "usr/bin/bash" in files:
-            link = tarfile.TarInfo("bin/bash")
-            link.type, link.linkname = tarfile.SYMTYPE, "/usr/bin/bash"
+        for name, target in {"bin/bash": "/usr/bin/bash", "bin/sh": "/usr/bin/bash", **(links or {})}.items():
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.SYMTYPE, target
             tar.addfile(link)
     return out.getvalue()
 
@@ -46,16 +47,19 @@ def _layer(files: dict[str, bytes], setuid: str = "") -> bytes:
 def push_all(tools: Path) -> None:
     listed = subprocess.check_output([tools / "e2e.test", "--list-images"], text=True).split()
     pki = {f"localhost.{kind}": Path(f"/etc/kubernetes/pki/etcd/server.{kind}").read_bytes() for kind in ("crt", "key")}
-    agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **_with_libraries("bash", "curl")}
+    agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **_with_libraries("curl", "nc.openbsd")}
     web = {"init": images.binary("catatonit"), "www/index.html": b"<html><body><h1>It works!</h1></body></html>\n"}
     serving = (_layer(web), {"Cmd": ["/init", "--", "httpd", "-f", "-p", "80", "-h", "/www"]})
     made = {
-        "agnhost": (_layer(agnhost), {"Entrypoint": ["/agnhost"], "Cmd": ["pause"]}),
+        "agnhost": (
+            _layer(agnhost, {"agnhost-2": "agnhost", "bin/nc": "/usr/bin/nc.openbsd"}),
+            {"Entrypoint": ["/agnhost"], "Cmd": ["pause"]},
+        ),
         "busybox": (_layer({}), {"Cmd": ["sh"]}),
         "httpd": serving,
         "nginx": serving,
         "nonroot": (_layer({}), {"Cmd": ["sh"], "User": "1234"}),
-        "nonewprivs": (_layer({"nnp": (tools / "nonewprivs").read_bytes()}, "nnp"), {"Cmd": ["/nnp"]}),
+        "nonewprivs": (_layer({"nnp": (tools / "nonewprivs").read_bytes()}, setuid="nnp"), {"Cmd": ["/nnp"]}),
     }
     for name in (each.partition("/")[2] for each in listed if each.startswith("registry.k8s.io/e2e-test-images/")):
         if found := made.get(name.rpartition("/")[2].partition(":")[0]):

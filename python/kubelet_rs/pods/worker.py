@@ -250,7 +250,9 @@ class Worker:
         more = self._sizing.conditions(facts, self.status)
         status = pod_status(self.pod, facts, self.status, self._surroundings(), None, more)
         starting = status["phase"] == "Pending" and self.driver.actions.busy and not facts.failures
-        self._publish(status, _SOON_OUTDATED if starting or facts.stopping else 0)
+        # Upstream's conformance suite counts on a pod still being ready just after its image was changed.
+        replacing = facts.replacing and not facts.failures
+        self._publish(status, _SOON_OUTDATED if starting or replacing or facts.stopping else 0)
 
     def _time_left(self) -> float:
         limit, since = self.pod["spec"].get("activeDeadlineSeconds"), self.status.get("startTime")
