@@ -20,11 +20,9 @@ from hardware_steps import (
     offered,
     plug,
     remove,
-    said,
-    using,
 )
 from kube import Kubelet, container, pod
-from machine import eventually, identities, kill_container, restart, restarted
+from machine import containers, cri, eventually, identities, kill_container, restart, restarted
 
 pytest_plugins = ["restore"]
 ALL = set(range(os.cpu_count()))
@@ -126,8 +124,13 @@ def test_a_pod_with_a_volume_devices_and_exclusive_cpus_changes_hands_and_back(a
     kill_container(first)
     first = ns.until("first", restarted(1), "a restart")
     assert inside(ns, "first", facts) == before
-    second = ns.start(pod("second", using()))
-    assert {said(ns, "second"), before.split()[0]} == {"a", "b"}
+    # On starting, the Go kubelet may take the dead run for the container, and fail the pod for lack of its device.
+    for record in (record for record in containers(first) if not record.running):
+        cri("RuntimeService/RemoveContainer", (1, record.id))
+    item = claimant("second", claim(ns, driver, "second"))
+    item["spec"]["containers"][0]["resources"]["limits"] = {WIDGET: "1"}
+    second = ns.start(item)
+    assert {inside(ns, "second", "echo $DEVICES"), before.split()[0]} == {"a", "b"}
     also_held = holding(ns, "second")
 
     hand_over(kubelet, go)
@@ -137,5 +140,6 @@ def test_a_pod_with_a_volume_devices_and_exclusive_cpus_changes_hands_and_back(a
         assert identities(ns.get("pods", each["metadata"]["name"])) == identities(each)
     assert driver.seen("NodeUnprepareResources") == []
     remove(ns, "first", "second")
-    assert len(driver.seen("NodeUnprepareResources")) == 1
+    undone = {each["name"] for call in driver.seen("NodeUnprepareResources") for each in call["claims"]}
+    assert undone == {"first", "second"}
     eventually(lambda: not api.get("/api/v1/nodes")["items"][0]["status"].get("volumesInUse"), "the volume to go")

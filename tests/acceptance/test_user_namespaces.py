@@ -1,0 +1,14 @@
+"""Pods with `hostUsers: false`. The lab cannot run one: its runc is too old, and parts of its /proc are covered."""
+
+from hardware_steps import remove
+from kube import container, pod
+from machine import alive
+from workloads import expect_events
+
+
+def test_a_runtime_without_user_namespaces_never_runs_the_pod_on_the_hosts_ids(ns):
+    main = container(securityContext={"procMount": "Unmasked"})
+    item = ns.create("pods", pod("refused", main, hostUsers=False))
+    expect_events(ns, "refused", "FailedCreatePodSandBox")
+    assert alive(item) == []
+    remove(ns, "refused")
