@@ -7,6 +7,7 @@ or refuse to remove one until it is itself restarted.
 
 import os
 import re
+from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -34,10 +35,10 @@ class Blame:
         kills = [
             float(at) for at in re.findall(r"chaos: killed (?:agent|containerd) at (\S+)", Kubelet.log.read_text())
         ]
-        pending = {}
+        pending = defaultdict(list)  # a new agent may repeat a call that is still under way; its own ends first
         for line in RUNTIME_LOG.read_text(errors="replace").splitlines():
             if 'msg="starting containerd"' in line:
-                self.cut += [call for _, call in pending.values()]
+                self.cut += [call for calls in pending.values() for _, call in calls]
                 pending.clear()
                 self._refused.clear()
             elif refused := re.search(r"RemoveContainer .* cannot delete running task (\w+)", line):
@@ -47,11 +48,15 @@ class Blame:
                 at, method, text = datetime.fromisoformat(found[1]).timestamp(), found[2], found[3]
                 key = method, *re.findall(r"\{Name:[^}]*\}|[0-9a-f]{64}", re.split(" returns | failed", text)[0])
                 if " returns " in text:
-                    pending.pop(key, None)
+                    del pending[key][-1:]
                     self._note(text)
                 elif " failed" not in text:
-                    pending[key] = at, Call(method, text)
-                elif (begun := pending.pop(key, None)) and any(begun[0] - _UNREAD <= kill <= at for kill in kills):
+                    pending[key].append((at, Call(method, text)))
+                elif (
+                    pending[key]
+                    and (begun := pending[key].pop())
+                    and any(begun[0] - _UNREAD <= kill <= at for kill in kills)
+                ):
                     self.cut.append(Call(method, text, text.partition("error=")[2]))
 
     def _note(self, text):
