@@ -35,12 +35,15 @@ class Blame:
         kills = [
             float(at) for at in re.findall(r"chaos: killed (?:agent|containerd) at (\S+)", Kubelet.log.read_text())
         ]
+        self._lost_ends = set()
         pending = defaultdict(list)  # a new agent may repeat a call that is still under way; its own ends first
         for line in RUNTIME_LOG.read_text(errors="replace").splitlines():
             if 'msg="starting containerd"' in line:
                 self.cut += [call for calls in pending.values() for _, call in calls]
                 pending.clear()
                 self._refused.clear()
+            elif lost := re.search(r'"cleaning leaked shim process" id=(\w+)', line):
+                self._lost_ends.add(lost[1])
             elif refused := re.search(r"RemoveContainer .* cannot delete running task (\w+)", line):
                 pending.pop(("RemoveContainer", refused[1]), None)
                 self._refused.add(refused[1])
@@ -74,6 +77,10 @@ class Blame:
     def wedged(self):
         """The containers that this containerd will not remove, since it lost track of their tasks."""
         return set(filter(self.touched, self._refused))
+
+    def lost_ends(self, name):
+        """How many runs of POD.NAME had lost their task when containerd came back, and so their exit code."""
+        return sum(self._names.get(each) == name for each in self._lost_ends)
 
     def announced(self, identity):
         return identity in self._names

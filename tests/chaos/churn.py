@@ -125,6 +125,10 @@ class Churn:
                 continue
             if any(re.fullmatch(pattern, each) for each in _less_starts(story, len(blame.starts(name)))):
                 self.excused["container killed as it started"] += 1
+            elif name.startswith("retried") and 2 < len(story.split()) == story.count("start") <= 2 + blame.lost_ends(
+                name
+            ):
+                self.excused["exit code lost"] += 1
             else:
                 faults.append(f"{name} did '{story}', not '{pattern}'")
         return faults
@@ -196,6 +200,8 @@ class Churn:
         if failed and Blame().starts(f"{name}.{failed[0]}"):  # it may have run, so under Never it must not run again
             self.allow(name, init="(start)?", main="(start)?")
             self.excused["job failed as it started"] += 1
+        elif (end.get("exitCode"), end.get("reason")) == (255, "Unknown") and Blame().lost_ends(f"{name}.main"):
+            self.excused["exit code lost"] += 1
         elif (item["status"]["phase"], end.get("exitCode")) != ("Failed" if code else "Succeeded", code):
             raise FaultError(f"{name} should have ended with {code}: {item['status']}")
         self._delete(name)
@@ -209,7 +215,9 @@ class Churn:
                 mirror = write_static_pod(manifest, "default", item)
                 self.cluster.until(
                     mirror,
-                    lambda found, n=version: condition(found) and ledger(f"{name}.main").count("start") >= n,
+                    lambda found, n=version: (
+                        condition(found) and re.search("term " * (n - 1) + "start", ledger(f"{name}.main"))
+                    ),
                     f"running version {version}",
                 )
                 time.sleep(linger / 2)
