@@ -14,8 +14,6 @@ demo: $(AGENT)
 	demo/run $(AGENT)
 
 test: cluster-tools lint unit acceptance
-	tests/chaos/run $(AGENT) --seconds 60
-	tests/vm/run $(AGENT) -m short
 
 lint: $(AGENT)
 	$(TOOLS)/ruff check

@@ -19,6 +19,7 @@ api, kubelet = Api(), Kubelet(sys.argv[1])
 kubelet.start()
 wait_for(lambda: condition(api.get(f"/api/v1/nodes/{NODE}")), "the node")
 options = [f"--procs={os.environ.get('LAB_JOBS', 16)}", f"--focus={(*sys.argv[2:], CONFORMANCE)[0]}", "--no-color"]
+options += [f"--skip={os.environ['CONFORMANCE_SKIP']}"] if "CONFORMANCE_SKIP" in os.environ else []
 options += [f"--output-dir={out}", "--json-report=report.json", "--silence-skips", "--timeout=1h"]
 with (out / "ginkgo.log").open("w") as log:
     arguments = ["--provider=skeleton", "--dump-logs-on-failure=false"]

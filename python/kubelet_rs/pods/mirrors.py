@@ -63,7 +63,7 @@ class Mirrors:
         mirror = self._mirrors.get(name)
         for worker in self._index.static_named(name):
             ours = mirror is not None and not worker.removed and annotation(mirror, MIRROR) == worker.uid
-            worker.publisher.aim(mirror if ours else None)
+            worker.mirrored_by(mirror if ours else None)
             if mirror and ours:
                 self._index.mirrored[uid_of(mirror)] = worker.uid
 

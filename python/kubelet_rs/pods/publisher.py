@@ -126,9 +126,8 @@ class Publisher:
         backoff, began = Backoff(0.2, 5), time.monotonic()
         try:
             while self._client and (target := self.target) and (patch := self._patch()):
-                if (left := self._due - time.monotonic()) > 0:
-                    await self._waker.wait(min(left, 1))
-                    self._due = min(self._due, began + 1)
+                if 0 < (left := self._due - time.monotonic()) < math.inf:
+                    await self._waker.wait(left)
                     continue
                 wanted, self._due, meta = self._wanted, math.inf, target["metadata"]
                 path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/status"

@@ -99,18 +99,20 @@ def _kind(pod: Pod, container: Container) -> str:
 
 
 class Starter:
-    __slots__ = ("_journal", "_parts", "_reading", "_stopper", "hidden")
+    __slots__ = ("_journal", "_parts", "_reading", "_resolv_conf", "_stopper", "hidden")
 
     def __init__(self, parts: Parts, reading: Reading, journal: Journal, stopper: Stopper) -> None:
         self._parts, self._reading, self._journal, self._stopper = parts, reading, journal, stopper
+        self._resolv_conf: str | None = None
         self.hidden: dict[str, int] = {}
         """The restart count of each run that is being started."""
 
-    async def _sandbox_config(self, pod: Pod, attempt: int, handler: str, *, warn: bool) -> Json:
+    async def _sandbox_config(self, pod: Pod, attempt: int, handler: str, *, new: bool) -> Json:
         parts, config = self._parts, self._parts.config
-        resolv_conf = await in_thread(_read_resolv_conf, config.resolv_conf, config.paths.log_folder(pod))
-        dns, warnings = dns_config(pod, config, resolv_conf, parts.node.ips)
-        for reason, message in warnings if warn else ():
+        if new or self._resolv_conf is None:  # a sandbox keeps the settings that it was made with
+            self._resolv_conf = await in_thread(_read_resolv_conf, config.resolv_conf, config.paths.log_folder(pod))
+        dns, warnings = dns_config(pod, config, self._resolv_conf, parts.node.ips)
+        for reason, message in warnings if new else ():
             parts.recorder.warning(subject(pod), reason, message)
         overhead, resources = parts.cgroups.sandbox_resources(pod)
         linux = {"cgroup_parent": parts.cgroups.pod_parent(pod), "overhead": overhead, "resources": resources}
@@ -149,7 +151,7 @@ class Starter:
         try:
             with self._journal.stage("sandbox"):
                 handler = await self._runtime_handler(pod)
-                config = await self._sandbox_config(pod, attempt, handler, warn=True)
+                config = await self._sandbox_config(pod, attempt, handler, new=True)
                 async with parts.sandbox_turns.passing():
                     with _sandbox_seconds.labels(handler).time():
                         await finish(self._run_sandbox(config, handler))
@@ -231,7 +233,7 @@ class Starter:
 
     async def _request(self, run: Run) -> Json:
         parts, pod, container, handler = self._parts, run.pod, run.container, run.sandbox.runtime_handler
-        sandbox_config = await self._sandbox_config(pod, run.sandbox.attempt, handler, warn=False)
+        sandbox_config = await self._sandbox_config(pod, run.sandbox.attempt, handler, new=False)
         image = await self._image(run, container["image"], container.get("imagePullPolicy", ""), sandbox_config)
         user_namespace = parts.resources.user_namespace(pod, handler)
         security = container_security(pod, container, image, parts.config, user_namespace, _thermal_paths())

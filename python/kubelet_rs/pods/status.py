@@ -207,6 +207,16 @@ def _base(pod: Pod, previous: PodStatus, now: float, around: Surroundings) -> Po
     return status
 
 
+def with_times_of(status: PodStatus, earlier: PodStatus) -> PodStatus:
+    """`status` as it would be had it followed `earlier`."""
+    times = {(each["type"], each["status"]): each.get("lastTransitionTime") for each in earlier.get("conditions", ())}
+    conditions = [
+        each | {"lastTransitionTime": times.get((each["type"], each["status"])) or each["lastTransitionTime"]}
+        for each in status["conditions"]
+    ]
+    return status | {"conditions": conditions, "startTime": earlier.get("startTime") or status["startTime"]}
+
+
 def refused_status(pod: Pod, refusal: Refusal, previous: PodStatus, now: float, around: Surroundings) -> PodStatus:
     refused: PodStatus = {
         "phase": "Failed",

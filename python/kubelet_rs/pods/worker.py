@@ -27,7 +27,7 @@ from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.publisher import Publisher
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.pods.sizing import Sizing
-from kubelet_rs.pods.status import End, Surroundings, pod_status, refused_status
+from kubelet_rs.pods.status import End, Surroundings, pod_status, refused_status, with_times_of
 from kubelet_rs.pods.stopping import Grace
 from kubelet_rs.resources.errors import ResourceError
 from kubelet_rs.runtime import labels
@@ -43,8 +43,10 @@ from kubelet_rs.volumes.teardown import remove_pod_folder
 
 log = get_logger(__name__)
 
-_SOON_OUTDATED = 0.7
+_SOON_OUTDATED = 1.0
 """How long a status may wait for the one that an action in flight is about to bring."""
+_MERE_PROGRESS = 4.0
+"""The same, for a pod that the API server already knows to be starting."""
 _DEADLINE = Ending("DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
 
 
@@ -71,7 +73,7 @@ class Worker:
         self.status: PodStatus = pod["status"]
         self.driver = Driver(parts, pod, self._reading, self._sizing, self._waker.wake)
         self.publisher = Publisher(parts.client, crew.tasks)
-        self.has_turn = self.active = self.removed = self._spec_changed = False
+        self.has_turn = self.active = self.removed = self._spec_changed = self._inherited = False
         self.stopped, self.released = asyncio.Event(), asyncio.Event()
         self.ending: Ending | None = None
         self.refusal: Refusal | None = None
@@ -132,6 +134,16 @@ class Worker:
             self.inputs_changed()
         elif pod["spec"].get("readinessGates") or "deletionTimestamp" in meta or is_terminal(pod["status"]):
             self.wake()
+
+    def mirrored_by(self, mirror: Pod | None) -> None:
+        """An adopted static pod's history is in its mirror, which may turn up only long after the agent's start."""
+        if mirror and self.adopted and not self._inherited and not is_terminal(mirror["status"]):
+            if "containerStatuses" in self.status:
+                self._publish(with_times_of(self.status, mirror["status"]), 0)
+            else:
+                self.status = mirror["status"]
+        self._inherited |= mirror is not None
+        self.publisher.aim(mirror)
 
     def _heed_deletion(self, pod: Pod) -> None:
         seconds = pod["metadata"].get("deletionGracePeriodSeconds", 0)
@@ -200,8 +212,6 @@ class Worker:
         with journal.stage("admission"):
             await self._crew.until_admissible(self)
             if self.adopted:
-                if is_static(self.pod) and (mirror := self.publisher.target) and not is_terminal(mirror["status"]):
-                    self.status = mirror["status"]
                 await parts.resources.admit(self.pod, adopted=True)
             elif not self.grace:
                 self._sizing.start_over(self._asked)
@@ -252,7 +262,9 @@ class Worker:
         starting = status["phase"] == "Pending" and self.driver.actions.busy and not facts.failures
         # Upstream's conformance suite counts on a pod still being ready just after its image was changed.
         replacing = facts.replacing and not facts.failures
-        self._publish(status, _SOON_OUTDATED if starting or replacing or facts.stopping else 0)
+        delay = _SOON_OUTDATED if starting or replacing or facts.stopping else 0
+        told = self.publisher.target and "startTime" in self.publisher.target["status"]
+        self._publish(status, _MERE_PROGRESS if starting and told else delay)
 
     def _time_left(self) -> float:
         limit, since = self.pod["spec"].get("activeDeadlineSeconds"), self.status.get("startTime")

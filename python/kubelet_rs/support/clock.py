@@ -1,5 +1,6 @@
 """Times and durations as Kubernetes writes them."""
 
+import functools
 import re
 import time
 from datetime import datetime
@@ -11,6 +12,11 @@ _DURATION = re.compile(f"(?:{_PART.pattern})+")
 
 def format_time(seconds: float) -> str:
     """RFC 3339 to the second."""
+    return _format_second(int(seconds))
+
+
+@functools.lru_cache(maxsize=256)
+def _format_second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 

@@ -5,7 +5,7 @@ from kubelet_rs.model.runtime import Verdict
 from kubelet_rs.model.views import Ending, Refusal
 from kubelet_rs.pods.facts import Failure, Pause
 from kubelet_rs.pods.publisher import status_patch
-from kubelet_rs.pods.status import End, order_addresses, pod_status, refused_status
+from kubelet_rs.pods.status import End, order_addresses, pod_status, refused_status, with_times_of
 from kubelet_rs.runtime.labels import container_hash
 
 INIT = pod(initContainers=[container("init")])
@@ -86,6 +86,11 @@ def test_times_move_only_when_a_condition_does():
     later = pod_status(pod(), facts(exited(), now=NOW + 60), first, AROUND)
     moved = {a["type"] for a, b in zip(first["conditions"], later["conditions"], strict=True) if a != b}
     assert (moved, later["startTime"]) == ({"Ready", "ContainersReady"}, first["startTime"])
+
+
+def test_a_status_that_was_made_without_its_history_can_be_given_it_later():
+    first = pod_status(pod(), facts(running()), {}, AROUND)
+    assert with_times_of(pod_status(pod(), facts(running(), now=NOW + 60), {}, AROUND), first) == first
 
 
 def test_the_last_state_outlives_the_runtimes_record_of_it():
