@@ -16,7 +16,7 @@ def named(uid, annotations):
 @pytest.mark.parametrize(("mirrored", "deletions"), [("this", 0), ("other", 1)])
 async def test_a_pod_whose_worker_has_not_yet_run_keeps_its_own_mirror(mirrored, deletions):
     client, index, pod = AsyncMock(), Index(), named("this", {SOURCE: "file"})
-    index.add(SimpleNamespace(uid="this", pod=pod, has_turn=False, removed=False, publisher=Mock()))
+    index.add(SimpleNamespace(uid="this", pod=pod, has_turn=False, removed=False, mirrored_by=Mock()))
     mirrors = Mirrors(client, Mock(), index, lambda: True)
     mirrors.replace([named("mirror", {MIRROR: mirrored})])
     loop = asyncio.create_task(mirrors.run())
