@@ -26,6 +26,7 @@ from kubelet_rs.support.tasks import Scope
 log = get_logger(__name__)
 
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+_FLUSH_SECONDS = 30
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 # aiohttp's complaints about a malformed request quote it, and it may hold a token.
@@ -106,7 +107,15 @@ class Connection(asyncio.Protocol):
     def _close_in(self, seconds: float | None) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = None if seconds is None else self._loop.call_later(seconds, self.transport.abort)
+        self._timer = None if seconds is None else self._loop.call_later(seconds, self._expire)
+
+    def _expire(self) -> None:
+        """The end of the last reply may still be in a buffer, on its way to a slow reader."""
+        if self._idle and not self.transport.is_closing():
+            self.transport.close()
+            self._close_in(_FLUSH_SECONDS)
+        else:
+            self.transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import types
 from types import FrameType
 from typing import Any
 
@@ -97,19 +98,27 @@ async def allocations(seconds: float) -> Profile:
     return profile
 
 
+def _has_native_size(kind: type) -> bool:
+    """A `__sizeof__` written in Python could make new objects for the walk to find, without end."""
+    methods = (vars(base).get("__sizeof__", object.__sizeof__) for base in kind.__mro__)
+    return all(isinstance(method, types.MethodDescriptorType) for method in methods)
+
+
 async def census() -> Profile:
     """All objects that the modules and tasks lead to, by type. The walk gives way to other tasks as it goes."""
     profile, seen = Profile(*_MEMORY), set[int]()
     totals: dict[type, list[int]] = {}
+    sized: dict[type, bool] = {}
     waiting: list[object] = [sys.modules, *asyncio.all_tasks()]
-    seen.update(map(id, (seen, waiting, totals)))
+    seen.update(map(id, (seen, waiting, totals, sized)))
     while waiting:
         if id(item := waiting.pop()) in seen:
             continue
         seen.add(id(item))
-        total = totals.setdefault(type(item), [0, 0])
-        total[0] += 1
-        total[1] += sys.getsizeof(item, 0)
+        if (kind := type(item)) not in totals:
+            totals[kind], sized[kind] = [0, 0], _has_native_size(kind)
+        totals[kind][0] += 1
+        totals[kind][1] += sys.getsizeof(item, 0) if sized[kind] else kind.__basicsize__
         waiting += gc.get_referents(item)
         if len(seen) % _OBJECTS_A_TURN == 0:
             await asyncio.sleep(0)

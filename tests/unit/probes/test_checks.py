@@ -83,10 +83,15 @@ async def test_a_closed_port_fails_with_the_cause(check, closed_port, kind):
 
 
 async def test_probes_leave_no_socket_in_time_wait(check, web):
+    def lingering():
+        with open("/proc/net/tcp") as table:
+            ends = (row[1] + row[2] for row in map(str.split, table) if row[3] == "06")
+            return {pair for pair in ends if f":{web.port:04X}" in pair}
+
+    before = lingering()  # an earlier test may have had the same port
     for _ in range(20):
         assert await check(web.get()) == await check({"tcpSocket": {"port": web.port}}) == PASSED
-    with open("/proc/net/tcp") as table:
-        assert not [row for row in map(str.split, table) if row[3] == "06" and f":{web.port:04X}" in row[1] + row[2]]
+    assert not lingering() - before
 
 
 async def test_our_own_trouble_is_not_the_containers(check, cri, web, monkeypatch):
