@@ -9,7 +9,16 @@ from pathlib import Path
 import images
 import pytest
 from kube import IDLE, NODE, condition, container, pod, wait_for
-from machine import NODE_PATH, create_cluster_object, eventually, holds, identities, node_until, restart
+from machine import (
+    NODE_PATH,
+    create_cluster_object,
+    eventually,
+    holds,
+    identities,
+    node_until,
+    restart,
+    write_static_pod,
+)
 from workloads import conditions, ended, expect_events, lines, sharing, state, status, waited_with
 
 pytest_plugins = ["restore"]
@@ -83,6 +92,15 @@ def test_the_cap_on_crash_loop_back_off_is_configurable(kubelet, ns, undo, tmp_p
     ns.create("pods", pod("p", container("exit 1")))
     assert "back-off 2s" in state(waited_with(ns, "p", "CrashLoopBackOff"), "waiting")["message"]
     ns.until("p", lambda p: status(p)["restartCount"] >= 4, "four restarts, which would take 70 s without the cap", 40)
+
+
+def test_kubectl_creates_scales_reads_and_deletes_a_deployment(ns):
+    ns.kubectl("create", "deployment", "web", "--image=busybox:1", "--", "sh", "-c", f"echo hello; {IDLE}")
+    ns.kubectl("scale", "deployment/web", "--replicas=2")
+    ns.kubectl("rollout", "status", "deployment/web")
+    eventually(lambda: ns.kubectl("logs", "--selector=app=web") == "hello\n" * 2, "both logs")
+    ns.kubectl("delete", "deployment/web")
+    eventually(lambda: not ns.api.get(f"{ns.path}/pods")["items"], "the pods to go")
 
 
 # Admission
@@ -226,6 +244,14 @@ def test_a_volume_type_that_cannot_be_honoured_holds_its_own_pod_with_an_event_t
     eventually(lambda: 'type "gitRepo" is not supported' in ns.kubectl("events", "--for", "pod/old"), "the event")
     assert ns.get("pods", "old")["status"]["phase"] == "Pending"
     ns.kubectl("delete", "pod", "old")
+
+
+@pytest.mark.beyond
+def test_a_field_that_cannot_be_honoured_keeps_its_pod_from_running(ns, cleanup):
+    """A static pod, since the lab's API server drops the fields of alpha features."""
+    name = write_static_pod(cleanup, ns.name, pod("alpha", container(lifecycle={"stopSignal": "SIGUSR1"})))
+    eventually(lambda: "cannot honour lifecycle.stopSignal" in ns.kubectl("events"), "the event")
+    assert ns.until(name, lambda p: state(p, "waiting"), "a status")["status"]["phase"] == "Pending"
 
 
 # Resizing

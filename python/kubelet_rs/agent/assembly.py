@@ -132,7 +132,7 @@ async def _pod_parts(
         images=Images(config, cri, recorder, objects, tokens),
         volumes=Volumes(config, client, Projector(objects, tokens, node), node, csi),
         resources=resources,
-        probes=Probes(cri, ProbeNotes(index, recorder), index.wake),
+        probes=Probes(cri, ProbeNotes(index, recorder), index.wake, exec_timeouts=config.gate("ExecProbeTimeout")),
         environments=Environments(client, objects, node),
         admission=Admission(config, node, health, resources, recorder),
     )

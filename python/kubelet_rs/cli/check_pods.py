@@ -12,6 +12,7 @@ from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Pod
 from kubelet_rs.model.pods import full_name, is_mirror, is_terminal, uid_of
 from kubelet_rs.pods.facts import Facts, gather_runs
+from kubelet_rs.pods.fit import unsupported_fields
 from kubelet_rs.pods.plan import ReleaseSandboxes, Stop, plan_pod
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.runtime.cri import Cri
@@ -53,6 +54,8 @@ async def _check_pod(
     config: Config, client: ApiClient | None, cri: Cri, pod: Pod, listing: Listing | None
 ) -> list[Finding]:
     name, findings = full_name(pod), []
+    for field in unsupported_fields(pod):
+        findings.append(Finding("unsafe", "pods", name, f"could not run as it should: {field} is not supported", _MOVE))
     for volume in used_volumes(pod):
         try:
             request = await resolve(client, pod, volume)

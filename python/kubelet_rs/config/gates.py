@@ -80,7 +80,7 @@ _HONOURED = """
     DynamicResourceAllocation ExecProbeTimeout GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority
     ImageMaximumGCAge ImageVolume InPlacePodVerticalScaling KubeletCrashLoopBackOffMax KubeletFineGrainedAuthz
     KubeletInUserNamespace KubeletPSI KubeletPodResourcesDynamicResources KubeletPodResourcesGet
-    KubeletServiceAccountTokenForCredentialProviders LoggingAlphaOptions LoggingBetaOptions PodLevelResources
+    LoggingAlphaOptions LoggingBetaOptions
     PodObservedGenerationTracking PodReadyToStartContainersCondition PreventStaticPodAPIReferences
     ReduceDefaultCrashLoopBackOffDecay ReloadKubeletServerCertificateFile RotateKubeletServerCertificate
     SupplementalGroupsPolicy SystemdWatchdog TopologyManagerPolicyBetaOptions UserNamespacesSupport
@@ -97,6 +97,7 @@ _REFUSED = """
 _STAYS_ON = """
     DisableCPUQuotaWithExclusiveCPUs KubeletPodResourcesListUseActivePods KubeletSeparateDiskGC ProcMountType
     SELinuxChangePolicy SELinuxMountReadWriteOncePod TopologyManagerPolicyOptions
+    KubeletServiceAccountTokenForCredentialProviders PodLevelResources
 """
 _REASONS = dict.fromkeys(_STAYS_ON.split(), "The feature is always on.") | {
     "EventedPLEG": "The runtime's events are used wherever they can be trusted.",

@@ -11,6 +11,9 @@ _INTRODUCTION = """\
 kubelet-rs runs the pods of one Kubernetes node, in place of the kubelet and with the same flags and files.
 
 Usage: kubelet-rs [--config FILE] [--config-dir FOLDER] [--kubeconfig FILE] [FLAG...]
+       kubelet-rs check [FLAG...]         Say whether a swap from the running kubelet is safe.
+       kubelet-rs pods                    List this node's pods, and what each is waiting for.
+       kubelet-rs explain NAMESPACE/POD   Say why a pod waits. Each command has its own --help.
 
 A flag overrides the drop-ins, which override the file. The name in brackets is the flag's field in a
 KubeletConfiguration. The defaults shown are those without --config; a few are stricter with it.

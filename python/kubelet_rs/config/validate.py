@@ -7,14 +7,13 @@ from typing import Any
 
 from kubelet_rs.config import kinds
 from kubelet_rs.config.ciphers import openssl_ciphers
+from kubelet_rs.config.files import Warn
 from kubelet_rs.config.gates import GATES
 from kubelet_rs.config.rows import NO_LIMIT, Setting
 from kubelet_rs.config.settings import SETTINGS, Config
 from kubelet_rs.config.thresholds import SettingError, parse_thresholds
 from kubelet_rs.model.api import Json
 from kubelet_rs.model.quantity import units
-
-Warn = Callable[..., None]
 
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"

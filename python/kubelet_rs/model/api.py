@@ -1,5 +1,6 @@
 """API objects, as the dicts that orjson made. They are shared, never copied, and must not be changed in place."""
 
+from collections.abc import Mapping
 from typing import Any, TypedDict
 
 Json = dict[str, Any]
@@ -113,3 +114,9 @@ class Pod(TypedDict):
     metadata: ObjectMeta
     spec: PodSpec
     status: PodStatus
+
+
+def resource_version(item: Mapping[str, Any]) -> int:
+    """For telling which of two copies of one object is newer."""
+    text = item["metadata"].get("resourceVersion", "")
+    return int(text) if text.isdecimal() else 0

@@ -15,7 +15,7 @@ from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.apiserver.watch import Watch
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
-from kubelet_rs.model.api import Json
+from kubelet_rs.model.api import Json, resource_version
 from kubelet_rs.model.paths import DEVICE_PLUGINS
 from kubelet_rs.model.resources import Amounts, parse_amounts
 from kubelet_rs.node import status as statuses
@@ -40,11 +40,6 @@ SURVEY_PERIOD = 30.0
 _TIMEOUT = 10.0
 
 _name = metrics.gauge("kubelet_node_name", "The node's name. Always 1.", "node")
-
-
-def _version(node: Json) -> int:
-    text = node["metadata"].get("resourceVersion", "")
-    return int(text) if text.isdecimal() else 0
 
 
 class Node:
@@ -182,7 +177,7 @@ class Node:
 
     def _see(self, node: Json) -> None:
         """Replies and watch events overtake each other, so the older of two is dropped."""
-        if not 0 < _version(node) <= _version(self._node):
+        if not 0 < resource_version(node) <= resource_version(self._node):
             self._accept(node)
 
     def _accept(self, node: Json) -> None:

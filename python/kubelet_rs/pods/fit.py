@@ -62,6 +62,21 @@ def refuse_sysctls(pod: Pod, allowed_unsafe: Sequence[str]) -> Refusal | None:
     return None
 
 
+def unsupported_fields(pod: Pod) -> list[str]:
+    """Fields of alpha features, which an API server with their gates on lets through."""
+    spec = pod["spec"]
+    found = ["spec.hostnameOverride"] if "hostnameOverride" in spec else []
+    inits = spec.get("initContainers", ())
+    for each in all_containers(pod):
+        asked = {
+            "restartPolicy": "restartPolicy" in each and not (is_sidecar(each) and each in inits),
+            "restartPolicyRules": each.get("restartPolicyRules"),
+            "lifecycle.stopSignal": each.get("lifecycle", {}).get("stopSignal"),
+        }
+        found += [f'{field} of container "{each["name"]}"' for field, given in asked.items() if given]
+    return found
+
+
 def refuse_platform(pod: Pod, *, apparmor: bool, strict_groups: bool) -> Refusal | None:
     """The flags say what the node supports."""
     spec = pod["spec"]

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from kubelet_rs.apiserver.client import ApiClient, ApiError
-from kubelet_rs.model.api import Json, Pod, PodStatus
+from kubelet_rs.model.api import Json, Pod, PodStatus, resource_version
 from kubelet_rs.model.pods import full_name, uid_of
 from kubelet_rs.support import metrics
 from kubelet_rs.support.backoff import Backoff
@@ -57,11 +57,6 @@ def status_patch(wanted: Mapping[str, Any], current: Mapping[str, Any]) -> Json 
     return patch
 
 
-def _version(pod: Pod) -> int:
-    text = pod["metadata"].get("resourceVersion", "")
-    return int(text) if text.isdecimal() else 0
-
-
 class Publisher:
     __slots__ = ("_client", "_due", "_echo", "_tasks", "_waker", "_wanted", "_writer", "target")
 
@@ -82,7 +77,7 @@ class Publisher:
             target
             and self.target
             and uid_of(target) == uid_of(self.target)
-            and _version(target) < _version(self.target)
+            and resource_version(target) < resource_version(self.target)
         ):
             return
         self.target = target
@@ -147,7 +142,11 @@ class Publisher:
                 version = reply["metadata"]["resourceVersion"]
                 echo: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": reply["status"]}
                 self._echo = echo if wanted is self._wanted and status_patch(wanted or {}, reply["status"]) else None
-                if self.target and uid_of(self.target) == meta["uid"] and _version(echo) > _version(self.target):
+                if (
+                    self.target
+                    and uid_of(self.target) == meta["uid"]
+                    and resource_version(echo) > resource_version(self.target)
+                ):
                     self.target = echo
         finally:
             self._writer = None

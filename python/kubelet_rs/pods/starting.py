@@ -21,6 +21,7 @@ from kubelet_rs.model.runtime import Instance, Sandbox, State
 from kubelet_rs.model.views import MountedVolume
 from kubelet_rs.pods import specs
 from kubelet_rs.pods.actions import ActionError
+from kubelet_rs.pods.fit import unsupported_fields
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.mounts import Setting, make_devices, make_mounts
 from kubelet_rs.pods.network import dns_config
@@ -132,6 +133,8 @@ class Starter:
 
     async def create_sandbox(self, pod: Pod, attempt: int) -> None:
         parts = self._parts
+        if fields := unsupported_fields(pod):
+            raise self._fail(pod, "UnsupportedField", f"kubelet-rs cannot honour {', '.join(fields)}")
         if parts.health.network_error and not pod["spec"].get("hostNetwork"):
             raise self._fail(pod, "NetworkNotReady", f"network is not ready: {parts.health.network_error}")
         try:

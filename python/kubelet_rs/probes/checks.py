@@ -4,6 +4,7 @@ A check reports through a callback, so that the plain kinds need no task. Troubl
 descriptors, a probe that cannot be built) is UNKNOWN, which counts neither for nor against the container.
 """
 
+import abc
 import errno
 import ipaddress
 import os
@@ -43,6 +44,8 @@ class Tools(NamedTuple):
     cri: Cri
     sockets: Sockets
     tasks: Scope
+    exec_timeouts: bool = True
+    """Whether a command that runs out of time has failed, as the gate ExecProbeTimeout says."""
 
 
 def describe_failure(error: Exception, host: str, port: int) -> str:
@@ -64,15 +67,15 @@ def _is_address(host: str) -> bool:
     return True
 
 
-class Check:
+class Check(abc.ABC):
     __slots__ = ("_report", "_timeout", "_tools")
 
     def __init__(self, tools: Tools, timeout: int, report: Report) -> None:
         self._tools, self._timeout, self._report = tools, timeout, report
 
+    @abc.abstractmethod
     def start(self) -> None:
         """Run once, and report once."""
-        raise NotImplementedError
 
     def _report_later(self, work: Coroutine[Any, Any, Outcome]) -> None:
         task = self._tools.tasks.spawn(work, "check")
@@ -223,7 +226,8 @@ class _Exec(Check):
             # The runtime times the command. If our own, longer deadline ran out, it is the runtime that hangs.
             if error.code == "DEADLINE_EXCEEDED" and time.monotonic() - began < limit - cri.timeout / 10:
                 command, after = " ".join(self._request["cmd"]), format_duration(self._timeout)
-                return Outcome(FAILED, f'command timed out: "{command}" timed out after {after}')
+                result = FAILED if self._tools.exec_timeouts else UNKNOWN
+                return Outcome(result, f'command timed out: "{command}" timed out after {after}')
             return Outcome(UNKNOWN, str(error))
         if not reply["exit_code"]:
             return PASSED

@@ -146,8 +146,8 @@ class _Target:
 
 
 class Probes:
-    def __init__(self, cri: Cri, recorder: Recorder, wake: Wake) -> None:
-        self._shared = _Shared(Tools(cri, Sockets(), Scope("probes")), Timer(), recorder, wake)
+    def __init__(self, cri: Cri, recorder: Recorder, wake: Wake, *, exec_timeouts: bool = True) -> None:
+        self._shared = _Shared(Tools(cri, Sockets(), Scope("probes"), exec_timeouts), Timer(), recorder, wake)
         self._pods: dict[str, _ProbedPod] = {}
         self._targets: dict[str, _Target] = {}
 

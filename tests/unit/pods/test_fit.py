@@ -71,6 +71,16 @@ def test_apparmor_is_refused_where_it_cannot_be_enforced():
     assert fit.refuse_platform(asking("Unconfined"), apparmor=False, strict_groups=True) is None
 
 
+def test_fields_of_alpha_features_are_named():
+    own = container(restartPolicy="Always", lifecycle={"stopSignal": "SIGUSR1"})
+    assert fit.unsupported_fields(pod(initContainers=[container("side", restartPolicy="Always")])) == []
+    assert fit.unsupported_fields(pod(own, hostnameOverride="a")) == [
+        "spec.hostnameOverride",
+        'restartPolicy of container "main"',
+        'lifecycle.stopSignal of container "main"',
+    ]
+
+
 def test_ports_clash_by_protocol_number_and_address():
     taken = [Port("TCP", 80, "10.0.0.1")]
     assert fit.refuse_ports([Port("TCP", 80, "0.0.0.0")], taken)

@@ -107,6 +107,14 @@ async def test_our_own_trouble_is_not_the_containers(check, cri, web, monkeypatc
     assert (await outcome).result == UNKNOWN
 
 
+async def test_without_the_gate_a_command_that_runs_out_of_time_has_not_failed(cri):
+    tools, outcome = Tools(cri, sockets.Sockets(), Scope("test"), exec_timeouts=False), asyncio.Future()
+    cri.result = RpcError("DEADLINE_EXCEEDED", "timeout 1s exceeded")
+    prepare(tools, {"exec": {"command": ["slow"]}}, {}, "i", "", outcome.set_result).start()
+    assert (await outcome).result == UNKNOWN
+    tools.sockets.close()
+
+
 async def test_an_exec_probe_expands_variables_and_reports_its_output(check, cri):
     probe = {"exec": {"command": ["test", "$(A)", "$(B)"]}}
     assert await check(probe, {"env": [{"name": "A", "value": "1"}]}) == PASSED
