@@ -13,6 +13,7 @@ demo: $(AGENT)
 	$(as-root)
 	demo/run $(AGENT)
 
+test: export LAB_QUICK = 1
 test: cluster-tools lint unit acceptance
 
 lint: $(AGENT)
