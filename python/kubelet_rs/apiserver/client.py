@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
@@ -76,14 +77,17 @@ def _failure(status: int, data: bytes) -> ApiError:
     return ApiError(status, str(body.get("reason", "")), str(message))
 
 
+_LAG = re.compile(r'no relationship found|scheduled on a different node|^pod "[^"]*" not found')
+
+
 async def despite_authorizer_lag(request: Callable[[], Awaitable[Json]]) -> Json:
-    """A node can hear of its new pod a moment before the authorizer does, so the first refusals are not believed."""
+    """A node can hear of its new pod before authorizer and admission do, so their first refusals are not believed."""
     backoff = Backoff(0.01, 0.2)
     for _ in range(6):
         try:
             return await request()
         except ApiError as error:
-            if error.status != 403 or "no relationship found" not in error.message:
+            if error.status not in (403, 404) or not _LAG.search(error.message):
                 raise
         await backoff.sleep()
     return await request()

@@ -21,7 +21,7 @@ from kubelet_rs.pods.starting import Run, Starter
 from kubelet_rs.pods.status import order_addresses
 from kubelet_rs.pods.stopping import Grace, Stopper
 from kubelet_rs.runtime.labels import container_hash
-from kubelet_rs.volumes.manager import used_volumes
+from kubelet_rs.volumes.manager import is_assured, used_volumes
 
 
 def _known_verdicts(previous: PodStatus) -> dict[str, Verdict]:
@@ -113,15 +113,19 @@ class Driver:
                 message = f"Back-off restarting failed container {name} in pod {describe(pod)}"
                 self._parts.recorder.warning(subject(pod, name), "BackOff", message)
             self._resting, wait = plan.resting, min(wait, plan.wait)
-            mounted = bool(plan.steps) and all(each["name"] in self.volumes for each in used_volumes(pod))
             for step in plan.steps:
-                if isinstance(step, Start) and self._reading.in_doubt(step.after):
-                    continue
-                if mounted or isinstance(step, Stop | ReleaseSandboxes):
+                if self._is_due(pod, step):
                     self._launch(pod, step, facts)
         if not self.actions.busy:
             self.tidy(pod, self._parts.config.maximum_dead_containers_per_container)
         return wait
+
+    def _is_due(self, pod: Pod, step: Step) -> bool:
+        """A sandbox takes an address, so it waits for volumes that may never come. It is made beside the others."""
+        lacking = [each for each in used_volumes(pod) if each["name"] not in self.volumes]
+        if isinstance(step, Start):
+            return not lacking and not self._reading.in_doubt(step.after)
+        return not isinstance(step, CreateSandbox) or all(map(is_assured, lacking))
 
     def tidy(self, pod: Pod, keep: int) -> None:
         instances, sandboxes = surplus(

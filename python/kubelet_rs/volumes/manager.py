@@ -65,6 +65,16 @@ def used_volumes(pod: Pod) -> list[Json]:
     return [volume for volume in pod["spec"].get("volumes", ()) if volume["name"] in names]
 
 
+def is_assured(volume: Json) -> bool:
+    """Whether a volume depends on nothing that a user has yet to provide, as with the usual token volume."""
+    sources = volume["projected"].get("sources") or () if "projected" in volume else [volume]
+    return all(
+        each.keys() & {"emptyDir", "downwardAPI", "serviceAccountToken"}
+        or each.get("configMap", {}).get("name") == "kube-root-ca.crt"
+        for each in sources
+    )
+
+
 def is_supported(config: Config, request: Request) -> bool:
     built_in = (*scratch.PROJECTING, *_BORROWED, "emptyDir", *["image"] * config.gate("ImageVolume"))
     return request.kind in (*built_in, "csi", *migration.KINDS)

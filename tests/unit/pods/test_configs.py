@@ -13,12 +13,20 @@ from kubelet_rs.pods.environment import service_variables
 from kubelet_rs.pods.network import dns_config, host_name, hosts_file, parse_resolv_conf
 from kubelet_rs.pods.security import container_security
 from kubelet_rs.runtime.labels import container_hash
+from kubelet_rs.volumes.manager import is_assured
 
 ROOT = Image("sha256:1", None, "")
 
 
 def security(item, image=ROOT, config=None):
     return container_security(item, item["spec"]["containers"][0], image, config or Config(), None, ())
+
+
+def test_only_volumes_that_need_nothing_of_a_user_let_the_sandbox_go_ahead():
+    usual = [{"serviceAccountToken": {}}, {"configMap": {"name": "kube-root-ca.crt"}}, {"downwardAPI": {}}]
+    assert is_assured({"name": "v", "projected": {"sources": usual}}) and is_assured({"name": "v", "emptyDir": {}})
+    assert not is_assured({"name": "v", "projected": {"sources": [*usual, {"secret": {"name": "s"}}]}})
+    assert not is_assured({"name": "v", "configMap": {"name": "mine"}})
 
 
 def test_the_hash_is_the_one_that_the_go_kubelet_puts_on_its_containers():
