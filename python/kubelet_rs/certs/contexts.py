@@ -27,9 +27,16 @@ def make_pair(certificates: bytes, key: bytes) -> bytes:
     return pair
 
 
+def _file_in_memory() -> int:
+    """A Python that was built against an old C library, as conda-forge's is, has no memfd_create."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("key")
+    return os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR | os.O_EXCL, 0o600)
+
+
 def _present(context: ssl.SSLContext, pair: bytes) -> None:
     # The ssl module takes keys only from files; this one is never on a disk.
-    with open(os.memfd_create("key"), "wb", buffering=0) as file:
+    with open(_file_in_memory(), "wb", buffering=0) as file:
         file.write(pair)
         try:
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password="")
