@@ -16,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _PEM = serialization.Encoding.PEM
 _LONGEST_COMMON_NAME = 64
+_Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
 def _alternative_names(names: list[str]) -> x509.SubjectAlternativeName:
@@ -28,7 +29,7 @@ def _alternative_names(names: list[str]) -> x509.SubjectAlternativeName:
     return x509.SubjectAlternativeName(map(general, names))
 
 
-def _private(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> bytes:
+def _private(key: _Key) -> bytes:
     return key.private_bytes(_PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption())
 
 
@@ -44,17 +45,20 @@ def signing_request(node: str, names: list[str]) -> bytes:
 
 
 def self_signed(node: str) -> bytes:
-    """A certificate for a year, then the throw-away authority that signed it. RSA suits every list of ciphers."""
+    """A certificate for a year, then the throw-away authority that signed it.
+
+    An RSA key suits every list of ciphers, but is slow to make, so the authority has none.
+    """
     now = datetime.now(UTC)
-    authority_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+    authority_key, key = ec.generate_private_key(ec.SECP256R1()), rsa.generate_private_key(65537, 2048)
 
     def name(suffix: str) -> x509.Name:
         text = f"{node}{suffix}@{int(now.timestamp())}"[-_LONGEST_COMMON_NAME:]
         return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
 
-    def draft(subject: x509.Name, public: rsa.RSAPublicKey, *, signs: bool) -> x509.CertificateBuilder:
-        start = now - timedelta(hours=1)
-        usage = x509.KeyUsage(True, False, True, False, False, signs, False, False, False)
+    def draft(subject: x509.Name, own: _Key, *, signs: bool) -> x509.CertificateBuilder:
+        start, public = now - timedelta(hours=1), own.public_key()
+        usage = x509.KeyUsage(True, False, not signs, False, False, signs, False, False, False)
         return (
             x509.CertificateBuilder(name("-ca"), subject, public, x509.random_serial_number())
             .not_valid_before(start)
@@ -65,12 +69,12 @@ def self_signed(node: str) -> bytes:
         )
 
     leaf = (
-        draft(name(""), key.public_key(), signs=False)
+        draft(name(""), key, signs=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(_alternative_names([node]), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key()), critical=False)
     )
-    chain = (leaf, draft(name("-ca"), authority_key.public_key(), signs=True))
+    chain = (leaf, draft(name("-ca"), authority_key, signs=True))
     return b"".join(each.sign(authority_key, hashes.SHA256()).public_bytes(_PEM) for each in chain) + _private(key)
 
 
