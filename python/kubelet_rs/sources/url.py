@@ -3,6 +3,8 @@
 import asyncio
 import http.client
 import urllib.request
+from typing import Any
+from urllib.parse import urlsplit
 
 from kubelet_rs.config.settings import Config
 from kubelet_rs.sources.identity import Identities
@@ -16,11 +18,21 @@ log = get_logger(__name__)
 _TIMEOUT = 10
 
 
+class _Redirects(urllib.request.HTTPRedirectHandler):
+    """Credentials that are meant for one host are not passed on to another."""
+
+    def redirect_request(self, req: urllib.request.Request, *details: Any) -> urllib.request.Request | None:  # type: ignore[override]
+        following = super().redirect_request(req, *details)
+        if following and urlsplit(following.full_url).hostname != urlsplit(req.full_url).hostname:
+            following.remove_header("Authorization")
+            following.remove_header("Cookie")
+        return following
+
+
 def fetch_manifests(config: Config) -> bytes:
     headers = {name: ", ".join(values) for name, values in config.static_pod_url_header.items()}
-    with urllib.request.urlopen(
-        urllib.request.Request(config.static_pod_url, headers=headers), timeout=_TIMEOUT
-    ) as reply:
+    request = urllib.request.Request(config.static_pod_url, headers=headers)
+    with urllib.request.build_opener(_Redirects).open(request, timeout=_TIMEOUT) as reply:
         if reply.status != http.HTTPStatus.OK:
             raise ValueError(f"the reply has status {reply.status}")
         data: bytes = reply.read(MAX_SIZE + 1)

@@ -1,0 +1,31 @@
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.sources.url import fetch_manifests
+
+
+class Echo(BaseHTTPRequestHandler):
+    """/to/HOST redirects to this server under that name; any other path gives the headers that it was sent."""
+
+    def do_GET(self):
+        host = self.path.partition("/to/")[2]
+        self.send_response(302 if host else 200)
+        self.send_header("Location", f"http://{host}:{self.server.server_port}/")
+        self.end_headers()
+        self.wfile.write(f"{self.headers['Authorization']} {self.headers['Flavor']}".encode())
+
+
+@pytest.mark.parametrize(("host", "sent"), [("127.0.0.1", b"secret plain"), ("localhost", b"None plain")])
+def test_a_redirect_carries_credentials_only_to_the_same_host(host, sent, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with HTTPServer(("127.0.0.1", 0), Echo) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/to/{host}"
+        headers = {"authorization": ("secret",), "Flavor": ("plain",)}
+        try:
+            assert fetch_manifests(Config(static_pod_url=url, static_pod_url_header=headers)) == sent
+        finally:
+            server.shutdown()
