@@ -1,7 +1,6 @@
 """Stand-ins for the images that the end-to-end tests name, from Debian's programs and Kubernetes' Go module."""
 
 import io
-import re
 import subprocess
 import tarfile
 from pathlib import Path
@@ -19,18 +18,9 @@ group-defined-in-image:x:50000:user-defined-in-image
 """
 
 
-def _with_libraries(*programs: str) -> dict[str, bytes]:
-    files = {}
-    for program in programs:
-        listed = subprocess.check_output(["ldd", f"/usr/bin/{program}"], text=True)
-        files |= {path.lstrip("/"): Path(path).read_bytes() for path in re.findall(r"/\S+", listed)}
-        files[f"usr/bin/{program}"] = images.binary(program)
-    return files
-
-
 def _layer(files: dict[str, bytes], links: dict[str, str] | None = None, setuid: str = "") -> bytes:
     """busybox and `files`. The shell is bash, as Debian's busybox drops variables with a hyphen in their names."""
-    files = {"etc/passwd": USERS, "etc/group": GROUPS, **_with_libraries("bash"), **files}
+    files = {"etc/passwd": USERS, "etc/group": GROUPS, **images.with_libraries("bash"), **files}
     out = io.BytesIO(images.busybox_layer(files))
     with tarfile.open(fileobj=out, mode="a") as tar:
         if setuid:
@@ -47,7 +37,7 @@ def _layer(files: dict[str, bytes], links: dict[str, str] | None = None, setuid:
 def push_all(tools: Path) -> None:
     listed = subprocess.check_output([tools / "e2e.test", "--list-images"], text=True).split()
     pki = {f"localhost.{kind}": Path(f"/etc/kubernetes/pki/etcd/server.{kind}").read_bytes() for kind in ("crt", "key")}
-    agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **_with_libraries("curl", "nc.openbsd")}
+    agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **images.with_libraries("curl", "nc.openbsd")}
     web = {"init": images.binary("catatonit"), "www/index.html": b"<html><body><h1>It works!</h1></body></html>\n"}
     serving = (_layer(web), {"Cmd": ["/init", "--", "httpd", "-f", "-p", "80", "-h", "/www"]})
     made = {
