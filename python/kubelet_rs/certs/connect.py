@@ -57,7 +57,7 @@ class Connection:
     def __init__(self, config: Config) -> None:
         self._config, self._store = config, Store(config.cert_dir, "client")
         self._bootstrap: Identity | None = None
-        self._unwritten = False
+        self._unwritten = self._handed_over = False
         try:
             kubeconfig = load_kubeconfig(config.kubeconfig)
             stored = self._store.load() if config.rotate_certificates else b""
@@ -74,7 +74,18 @@ class Connection:
             if fault and pair:
                 log.error("The client certificate has expired", kubeconfig=config.kubeconfig)
             self._identity = Identity(config, kubeconfig, pair)
+            if config.rotate_certificates and not fault and pair != stored:
+                self._take_over(pair)
         self.client: ApiClient = self._identity.client
+
+    def _take_over(self, pair: bytes) -> None:
+        """Rotation starts from the kubeconfig's certificate. `kubeadm init` expects it in the store at once, and only
+        then points the kubeconfig there; otherwise that file would expire for everything else that reads it."""
+        self._handed_over = True
+        try:
+            self._store.save(pair)
+        except OSError as error:
+            log.error("Cannot store the client certificate", file=self._store.current, err=error)
 
     def _load_bootstrap(self) -> Identity:
         kubeconfig = load_kubeconfig(self._config.bootstrap_kubeconfig)
@@ -110,7 +121,7 @@ class Connection:
         rotation = Rotation(self._config.node_name, self._store, identity.pair, self._requester, self._install)
         try:
             if self._config.rotate_certificates:
-                await rotation.run()
+                await rotation.run(at_once=self._handed_over)
             if identity.missing:
                 await rotation.renew()
             await follow((identity.kubeconfig.certificate.file, identity.kubeconfig.key.file), self._reload)

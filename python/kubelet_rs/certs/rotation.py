@@ -86,7 +86,9 @@ class Rotation:
     def _life_left(self) -> metrics.Samples:
         return [((), int(self._certificate.not_after - time.time()) if self._certificate else math.inf)]
 
-    async def run(self) -> None:
+    async def run(self, *, at_once: bool = False) -> None:
+        if at_once:
+            self._due = 0.0
         _TTL[self._store.kind].read_from(self._life_left)
         while True:
             while time.time() < self._due and self._names() <= self._asked_for:

@@ -100,12 +100,21 @@ async def test_bootstrap_goes_on_in_the_background_and_happens_once(api, kubecon
     assert [request.method for request in api.requests].count("POST") == 1
 
 
-async def test_an_aging_certificate_asks_for_its_successor_and_again_if_denied(api, kubeconfig, start):
-    kubeconfig("own.conf", api.authority.pair("old", age=10**6))
+async def test_an_aging_certificate_asks_for_its_successor_and_again_if_denied(api, kubeconfig, start, tmp_path):
+    kubeconfig("own.conf", pair := api.authority.pair("old", age=10**6))
+    Store(str(tmp_path / "pki"), "client").save(pair)
     client = await start(rotate_certificates=True)
     assert (await decide(api, "Denied")).peer.user == "old"
     assert (await client.get("/who"))["user"] == "old"
     await decide(api)
+    await becomes(client, "system:node:n")
+
+
+async def test_rotation_stores_the_kubeconfigs_certificate_and_replaces_it_at_once(api, kubeconfig, start, tmp_path):
+    kubeconfig("own.conf", pair := api.authority.pair("given"))
+    client = await start(rotate_certificates=True)
+    assert pem.blocks(Store(str(tmp_path / "pki"), "client").load(), b"") == pem.blocks(pair, b"")
+    assert (await decide(api)).peer.user == "given"
     await becomes(client, "system:node:n")
 
 
