@@ -21,7 +21,7 @@ _TIMEOUT = 10
 class _Redirects(urllib.request.HTTPRedirectHandler):
     """Credentials that are meant for one host are not passed on to another."""
 
-    def redirect_request(self, req: urllib.request.Request, *details: Any) -> urllib.request.Request | None:  # type: ignore[override]
+    def redirect_request(self, req: urllib.request.Request, *details: Any) -> urllib.request.Request | None:
         following = super().redirect_request(req, *details)
         if following and urlsplit(following.full_url).hostname != urlsplit(req.full_url).hostname:
             following.remove_header("Authorization")
