@@ -134,6 +134,8 @@ def test_check_beside_the_go_kubelet_passes_a_good_node_and_catches_unsafe_ones(
         f"--root-dir={tmp_path}": f"pods {ns.name}/app: has no folder",
         f"--pod-manifest-path={tmp_path}/absent": f"pods {ns.name}/{mirror}: would be stopped",
         f"--resolv-conf={tmp_path}/absent": "host resolvConf",
+        "--cpu-manager-policy=static": "host placement: cpuManagerPolicy: static needs",
+        f"--root-dir={tmp_path}/absent": f"pods {ns.name}/app: has no folder",
     }
     for flag, expected in cases.items():
         assert expected in unsafe(*FLAGS, flag), flag

@@ -9,13 +9,14 @@ import http.client
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 import psutil
 
 from kubelet_rs.apiserver.client import ApiError
 from kubelet_rs.cgroups.manager import Cgroups
 from kubelet_rs.cli.asking import parser_for, plain, print_json
-from kubelet_rs.cli.check_node import check_cgroups, check_credentials, check_host
+from kubelet_rs.cli.check_node import check_cgroups, check_credentials, check_host, check_policies
 from kubelet_rs.cli.check_pods import check_pods
 from kubelet_rs.cli.findings import Finding
 from kubelet_rs.cli.main import COMMANDS
@@ -72,8 +73,11 @@ async def _check_node(config: Config, findings: list[Finding]) -> None:
         findings.append(Finding("unsafe", "runtime", cri.endpoint, f"does not answer: {error}", remedy))
         return
     findings.append(Finding("ok", "runtime", cri.endpoint, f"{version['runtime_name']} {version['runtime_version']}"))
-    node = Node(config, None, LogRecorder(), cri, health)
+    # The agent would make a missing root folder, but until then there is no disk to measure.
+    measured = config.local_storage_capacity_isolation and os.path.isdir(config.paths.root)
+    node = Node(replace(config, local_storage_capacity_isolation=measured), None, LogRecorder(), cri, health)
     await node.start()
+    findings += await check_policies(config, node)
     findings += await check_cgroups(config, Cgroups(config, driver, node, Index()), running)
     try:
         findings += await check_pods(config, client, cri, running)
@@ -102,17 +106,24 @@ def _check(flags: Sequence[str]) -> list[Finding]:
     return findings
 
 
+def _unchecked(why: str) -> int:
+    print(f"kubelet-rs: {why}", file=sys.stderr)
+    return UNCHECKED
+
+
 def run(arguments: Sequence[str]) -> int:
     parser = parser_for("check", __doc__)
     parser.usage = "%(prog)s [-o {text,json}] [the kubelet's flags]"
     options, flags = parser.parse_known_args(arguments)
     if not flags:
         if (found := _running_kubelet()) is None:
-            print("kubelet-rs: found no single running kubelet; give its flags after `check`", file=sys.stderr)
-            return UNCHECKED
+            return _unchecked("found no single running kubelet; run `check` as root, or give its flags after it")
         flags, folder = found
         os.chdir(folder)
-    findings = _check(flags)
+    try:
+        findings = _check(flags)
+    except OSError as error:
+        return _unchecked(f"cannot check this node: {error}")
     unsafe = sum(each.level == "unsafe" for each in findings)
     if options.output == "json":
         print_json({"safe": not unsafe, "findings": [each._asdict() for each in findings]})

@@ -17,7 +17,9 @@ from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.kubeconfig import Pem, load_kubeconfig
 from kubelet_rs.config.settings import Config
 from kubelet_rs.images.provider_config import load_providers
+from kubelet_rs.model.views import NodeView
 from kubelet_rs.node.host import check_swap, set_tunables
+from kubelet_rs.resources.policies import choose_policies
 from kubelet_rs.runtime.records import Listing
 from kubelet_rs.support.clock import format_time
 
@@ -94,6 +96,14 @@ async def check_credentials(config: Config, findings: list[Finding]) -> ApiClien
         )
     findings.append(Finding("ok", "credentials", config.kubeconfig, f"accepted for the node {config.node_name}"))
     return client
+
+
+async def check_policies(config: Config, node: NodeView) -> list[Finding]:
+    try:
+        await choose_policies(config, node)
+    except ConfigError as error:
+        return [Finding("unsafe", "host", "placement", str(error), "Correct it; the agent would exit.")]
+    return []
 
 
 async def check_cgroups(config: Config, cgroups: Cgroups, running: Mapping[str, Listing]) -> list[Finding]:

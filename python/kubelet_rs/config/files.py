@@ -112,6 +112,4 @@ def _unset(name: str, value: object) -> bool:
 def with_flags(files: FileSettings, flags: Json) -> Config:
     """A flag replaces the files' value whole, but for feature gates, which add to them."""
     gates = files.values["feature_gates"] | flags.get("feature_gates", {})
-    values = files.values | flags | {"feature_gates": gates}
-    copies: Json = {name: dict(value) if isinstance(value, dict) else value for name, value in values.items()}
-    return Config(**copies)
+    return Config(**files.values | flags | {"feature_gates": gates})

@@ -1,9 +1,7 @@
 """The command line, in the syntax of Go's pflag: `--a=b`, `--a b`, a bare boolean, `-v2`, and `_` for `-` in names."""
 
-import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from kubelet_rs.config import kinds
 from kubelet_rs.config.errors import ConfigError
@@ -13,12 +11,12 @@ from kubelet_rs.model.api import KUBERNETES_VERSION, Json
 _BY_FLAG = {setting.flag: name for name, setting in SETTINGS.items() if setting.flag}
 
 
-@dataclass
 class CommandLine:
-    values: Json = field(default_factory=dict)
-    """By the name of Config's attribute."""
-    show: str = ""
-    """What to print instead of starting: help, version or raw."""
+    def __init__(self) -> None:
+        self.values: Json = {}
+        """By the name of Config's attribute."""
+        self.show = ""
+        """What to print instead of starting: help, version or raw."""
 
 
 def parse_flags(argv: Sequence[str]) -> CommandLine:
@@ -33,6 +31,8 @@ def parse_flags(argv: Sequence[str]) -> CommandLine:
         elif flag == "version":
             _version(line, value)
         elif flag not in _BY_FLAG:
+            import difflib
+
             close = difflib.get_close_matches(flag, _BY_FLAG, 1, 0.8)
             raise ConfigError(f"unknown flag: --{flag}" + (f"; did you mean --{close[0]}?" if close else ""))
         else:

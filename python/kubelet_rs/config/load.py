@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.files import FileSettings, Warn, with_flags
 from kubelet_rs.config.flags import parse_flags
-from kubelet_rs.config.settings import Config
-from kubelet_rs.config.thresholds import SettingError
+from kubelet_rs.config.settings import Config, SettingError
 from kubelet_rs.config.usage import usage, version_line
-from kubelet_rs.config.validate import cpu_list, validate
+from kubelet_rs.config.validate import validate
 from kubelet_rs.model.api import KUBERNETES_VERSION
+from kubelet_rs.model.cpu_lists import cpu_list
 from kubelet_rs.support import logging
 
 log = logging.get_logger(__name__)

@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from kubelet_rs.config import table
+from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.gates import GATES
 from kubelet_rs.config.rows import Setting
 from kubelet_rs.model.api import KUBERNETES_VERSION, Json
 from kubelet_rs.model.paths import Paths
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Config(
     table.Legacy,
     table.Diagnostics,
@@ -30,6 +32,13 @@ class Config(
 
     version: str = KUBERNETES_VERSION
     """What the node reports as its kubelet's version."""
+
+    def __init__(self, **values: Any) -> None:
+        """Written out, since compiling the one that dataclasses would generate is a noticeable part of start-up."""
+        if unknown := values.keys() - self.__dataclass_fields__.keys():
+            raise TypeError(f"there is no setting {', '.join(sorted(unknown))}")
+        for name, value in ({name: setting.default for name, setting in SETTINGS.items()} | values).items():
+            object.__setattr__(self, name, dict(value) if isinstance(value, dict) else value)
 
     def gate(self, name: str) -> bool:
         gate, given = GATES[name], self.feature_gates
@@ -88,3 +97,11 @@ SETTINGS: dict[str, Setting] = {
 SECTIONS: dict[str, list[Setting]] = {
     section.__doc__ or "": [SETTINGS[name] for name in section.__annotations__] for section in Config.__bases__[::-1]
 }
+
+
+class SettingError(ConfigError):
+    """A fault in one setting, named by its attribute, so that the loader can add the file that it came from."""
+
+    def __init__(self, name: str, cause: object) -> None:
+        super().__init__(f"{SETTINGS[name].label}: {cause}")
+        self.name = name

@@ -1,10 +1,9 @@
 """Eviction thresholds, from their text in the settings."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from kubelet_rs.config.errors import ConfigError
-from kubelet_rs.config.settings import SETTINGS, Config
+from kubelet_rs.config.settings import Config, SettingError
 from kubelet_rs.model.quantity import units
 from kubelet_rs.support.clock import parse_duration
 
@@ -21,16 +20,7 @@ SIGNALS = (
 )
 
 
-class SettingError(ConfigError):
-    """A fault in one setting, named by its attribute, so that the loader can add the file that it came from."""
-
-    def __init__(self, name: str, cause: object) -> None:
-        super().__init__(f"{SETTINGS[name].label}: {cause}")
-        self.name = name
-
-
-@dataclass(frozen=True, slots=True)
-class Threshold:
+class Threshold(NamedTuple):
     signal: str
     quantity: int | None = None
     share: float | None = None

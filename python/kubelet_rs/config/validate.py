@@ -9,10 +9,12 @@ from kubelet_rs.config import kinds
 from kubelet_rs.config.ciphers import openssl_ciphers
 from kubelet_rs.config.files import Warn
 from kubelet_rs.config.gates import GATES
+from kubelet_rs.config.policy_options import cpu_options, topology_options
 from kubelet_rs.config.rows import NO_LIMIT, Setting
-from kubelet_rs.config.settings import SETTINGS, Config
-from kubelet_rs.config.thresholds import SettingError, parse_thresholds
+from kubelet_rs.config.settings import SETTINGS, Config, SettingError
+from kubelet_rs.config.thresholds import parse_thresholds
 from kubelet_rs.model.api import Json
+from kubelet_rs.model.cpu_lists import cpu_list
 from kubelet_rs.model.quantity import units
 
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -60,6 +62,9 @@ def validate(config: Config, warn: Warn) -> None:
     for name, cause in _conflicts(config):
         raise SettingError(name, cause)
     parse_thresholds(config)
+    cpu_options(config)
+    if config.topology_manager_policy != "none":
+        topology_options(config)
 
 
 def _check_gates(config: Config, warn: Warn) -> None:
@@ -194,17 +199,6 @@ def _form(pattern: str, wanted: str) -> Callable[[str], None]:
             raise ValueError(f'"{text}" is not {wanted}')
 
     return check
-
-
-def cpu_list(text: str) -> set[int]:
-    """The CPUs of a list such as `0-3,8`."""
-    cpus: set[int] = set()
-    for part in filter(None, text.split(",")):
-        match = re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", part.strip())
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise ValueError(f'"{text}" is not a list of CPUs such as 0-3,8')
-        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return cpus
 
 
 _FORMS: dict[str, Callable[[Any], object]] = {

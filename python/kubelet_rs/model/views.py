@@ -1,8 +1,7 @@
 """Read-only views through which lower packages see the pods and the node."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from kubelet_rs.model.api import Json, Pod, PodStatus
 from kubelet_rs.model.resources import Amounts
@@ -12,8 +11,7 @@ Wake = Callable[[str], None]
 """Tells the worker of the pod with this UID to look again. Cheap, and safe for a UID that has none."""
 
 
-@dataclass(frozen=True, slots=True)
-class MountedVolume:
+class MountedVolume(NamedTuple):
     """A volume that is ready for a pod's containers."""
 
     path: str
@@ -83,8 +81,7 @@ class NodeView(Protocol):
         """What pods may use, `pods` included, with the extended resources that others put on the Node."""
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
+class Refusal(NamedTuple):
     """Why a pod is not admitted: the reason and message of its status."""
 
     reason: str
@@ -95,8 +92,7 @@ Gate = Callable[[Pod], Refusal | None]
 """Asked about each new pod, never about one that already runs."""
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(NamedTuple):
     """The node's own decision to stop a pod for good, which makes it Failed with this reason and message."""
 
     reason: str

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.policy_options import cpu_options
 from kubelet_rs.config.settings import Config
-from kubelet_rs.config.validate import cpu_list
 from kubelet_rs.model.api import Container, Pod
+from kubelet_rs.model.cpu_lists import cpu_list, format_list
 from kubelet_rs.model.pods import uid_of
 from kubelet_rs.model.resources import exclusive_cpus, parse_amounts
 from kubelet_rs.resources import cpu_choice, formats, lifetimes
 from kubelet_rs.resources.errors import AlignmentError, ResourceError
 from kubelet_rs.resources.hints import Affinity, Hints, counted_hints, nodes_of
-from kubelet_rs.resources.machine import Cpus, Machine, format_list
-from kubelet_rs.resources.options import cpu_options
+from kubelet_rs.resources.machine import Cpus, Machine
 from kubelet_rs.resources.state_file import StateFile
 from kubelet_rs.resources.tallies import aligned, counted, misaligned
 from kubelet_rs.support import metrics
@@ -93,6 +93,10 @@ class CpuManager:
 
     def _by_node(self, cpus: Iterable[int]) -> Counter[int]:
         return Counter(1 << self._machine.places[cpu].node for cpu in cpus)
+
+    def homes(self, uid: str, name: str) -> set[int]:
+        """The NUMA nodes of a container's own CPUs."""
+        return self._machine.touched("node", self.of(uid, name))
 
     def _reusable(self, pod: Pod, container: Container) -> Cpus:
         return lifetimes.reusable(pod, container, lambda name: self.of(uid_of(pod), name))

@@ -215,10 +215,8 @@ class Devices:
             chosen, order = chosen + near, order[len(near) :]
         if len(chosen) < count and offer.options.get("get_preferred_allocation_available"):
             request = {"available": chosen + order, "must_include": chosen, "allocation_size": count}
-            replies = (await offer.call("GetPreferredAllocation", {"container_requests": [request]}))[
-                "container_responses"
-            ]
-            allowed = set(order)
+            answer = await offer.call("GetPreferredAllocation", {"container_requests": [request]})
+            replies, allowed = answer["container_responses"], set(order)
             order = [*(name for reply in replies[:1] for name in reply["ids"] if name in allowed), *order]
         return list(itertools.islice(dict.fromkeys(chosen + order), count))
 

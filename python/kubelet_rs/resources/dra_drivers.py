@@ -98,9 +98,7 @@ class DraDrivers:
         """The result for each claim, by UID; one that was not answered has an error. Raises ResourceError."""
         endpoint, began, code = self.require(driver), time.monotonic(), "OK"
         try:
-            results = (await endpoint.service.call(endpoint.channel, method, {"claims": claims}, CALL_TIMEOUT))[
-                "claims"
-            ]
+            reply = await endpoint.service.call(endpoint.channel, method, {"claims": claims}, CALL_TIMEOUT)
         except RpcError as error:
             code = error.code.title().replace("_", "")
             log.error("A call to a DRA driver failed", driver=driver, method=method, err=error)
@@ -112,6 +110,7 @@ class DraDrivers:
             raise ResourceError(f"{method} of DRA driver {driver}: the driver has gone") from None
         finally:
             _seconds.labels(driver, code, f"/{endpoint.service.name}/{method}").observe(time.monotonic() - began)
+        results = reply["claims"]
         return {claim["uid"]: results.get(claim["uid"]) or {"error": "the driver skipped it"} for claim in claims}
 
     async def run(self) -> None:

@@ -25,7 +25,6 @@ class Affinity(NamedTuple):
 
 
 ANYWHERE = Affinity(None, False)
-NOWHERE = Hints((), ())
 
 
 def mask_of(nodes: Iterable[int]) -> int:

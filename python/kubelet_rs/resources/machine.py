@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kubelet_rs.config.validate import cpu_list
+from kubelet_rs.model.cpu_lists import cpu_list
 from kubelet_rs.model.quantity import format_binary
 from kubelet_rs.model.resources import Amounts
 from kubelet_rs.support.files import list_folder
@@ -57,17 +57,6 @@ class Machine:
 
     def cpus_in(self, level: Level, names: Iterable[int]) -> Cpus:
         return frozenset().union(*(self.groups[level].get(name, ()) for name in names))
-
-
-def format_list(numbers: Iterable[int]) -> str:
-    """As the kernel writes one: `0-3,8`."""
-    runs: list[list[int]] = []
-    for number in sorted(numbers):
-        if runs and runs[-1][1] == number - 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
 
 
 def _read(path: str, default: str | None = None) -> str:

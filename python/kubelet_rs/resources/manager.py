@@ -24,6 +24,7 @@ from kubelet_rs.resources.grants import add_cdi_devices, apply_grants
 from kubelet_rs.resources.hints import ANYWHERE
 from kubelet_rs.resources.lister import Lister
 from kubelet_rs.resources.placement import Placement
+from kubelet_rs.resources.policies import SYSFS
 from kubelet_rs.resources.user_ids import UserIds
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
@@ -51,15 +52,13 @@ class Resources:
         advertise: Advertise,
         retry: Wake,
         device_folder: str = DEVICE_PLUGINS,
-        sysfs: str = "/sys/devices/system",
+        sysfs: str = SYSFS,
     ) -> None:
         """`retry` is told of a pod whose failed step may now succeed."""
         self._config, self._cri, self._health = config, cri, health
         self._node, self._index, self._recorder = node, index, recorder
-        self._devices, self._claims = (
-            Devices(device_folder, node, index, recorder, advertise),
-            Claims(config, client, retry),
-        )
+        self._devices = Devices(device_folder, node, index, recorder, advertise)
+        self._claims = Claims(config, client, retry)
         self._placement, self._user_ids = Placement(config, cri, index, self._devices, sysfs), UserIds(config, cri)
         self.plugin_handlers: dict[str, PluginHandler] = {"DevicePlugin": self._devices.plugins}
         if config.gate("DynamicResourceAllocation"):

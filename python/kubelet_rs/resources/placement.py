@@ -1,4 +1,4 @@
-"""The CPU, memory and topology policies in force. The code of a policy that is off is not even imported.
+"""Places containers by the CPU, memory and topology policies in force.
 
 A container's hints, its NUMA nodes, its CPUs and its memory are settled with no await between them, so pods can be
 admitted side by side.
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
-from kubelet_rs.config.validate import cpu_list
 from kubelet_rs.model.api import Container, Json, Pod
+from kubelet_rs.model.cpu_lists import cpu_list, format_list
 from kubelet_rs.model.pods import full_name, uid_of
 from kubelet_rs.model.resources import exclusive_cpus, is_pinnable
 from kubelet_rs.model.views import NodeView, PodIndex
@@ -19,13 +19,11 @@ from kubelet_rs.resources import formats, lifetimes
 from kubelet_rs.resources.devices import Devices
 from kubelet_rs.resources.errors import ResourceError
 from kubelet_rs.resources.hints import ANYWHERE, Affinity, mask_of, nodes_of
-from kubelet_rs.resources.machine import Machine, format_list, read_machine
-from kubelet_rs.resources.options import cpu_options
 from kubelet_rs.resources.pinning import Pinner, move_all, running_on
+from kubelet_rs.resources.policies import choose_policies, read_layout
 from kubelet_rs.resources.state_file import StateFile
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support.logging import get_logger
-from kubelet_rs.support.tasks import in_thread
 
 if TYPE_CHECKING:
     from kubelet_rs.resources.cpus import CpuManager
@@ -43,38 +41,13 @@ class Placement:
         self._topology: Topology | None = None
         self.pinner = Pinner(cri, index, self._cpu_list, max(config.cpu_manager_reconcile_period, 1))
         self.files: list[StateFile] = []
-        self._machine: Machine | None = None
 
     def _managers(self) -> "list[CpuManager | MemoryManager]":
         return [manager for manager in (self.cpus, self.memory) if manager]
 
-    async def _layout(self) -> Machine:
-        try:
-            self._machine = self._machine or await in_thread(read_machine, self._sysfs)
-        except (OSError, ValueError) as error:
-            raise ConfigError(
-                f"cannot read the machine's topology, which its resource policies need: {error}"
-            ) from None
-        return self._machine
-
     async def load(self, node: NodeView) -> None:
         """Raises ConfigError."""
-        config = self._config
-        cpu_options(config)
-        if config.topology_manager_policy != "none":
-            from kubelet_rs.resources.topology import Topology
-
-            self._topology = Topology(config, await self._layout())
-        if config.cpu_manager_policy == "static":
-            from kubelet_rs.resources.cpus import CpuManager
-
-            self.cpus = CpuManager(config, await self._layout())
-        if config.memory_manager_policy == "Static":
-            from kubelet_rs.resources.memory import MemoryManager
-
-            huge = sum(size for name, size in node.capacity().items() if name.startswith("hugepages-"))
-            kept_back = node.capacity()["memory"] - huge - node.allocatable()["memory"]
-            self.memory = MemoryManager(config, await self._layout(), kept_back)
+        self._topology, self.cpus, self.memory = await choose_policies(self._config, node, self._sysfs)
         for manager in self._managers():
             await manager.load()
             self.files.append(manager.file)
@@ -95,7 +68,7 @@ class Placement:
     async def _unpin(self, kind: str) -> None:
         """Or containers would stay confined to sets that no longer mean anything."""
         try:
-            machine = await self._layout()
+            machine = await read_layout(self._sysfs)
         except ConfigError as error:
             log.error("Containers keep the CPUs and NUMA nodes of the former policy", err=error)
             return
@@ -141,7 +114,7 @@ class Placement:
     async def adopt(self, pod: Pod) -> None:
         """A running container without a record, as after a change of policy, gets what is to be had."""
         uid, cpus, memory = uid_of(pod), self.cpus, self.memory
-        if not (self._machine and (cpus or memory) and is_pinnable(pod)):
+        if not ((cpus or memory) and is_pinnable(pod)):
             return
         containers = lifetimes.lasting(pod)
         unknown = cpus and any(exclusive_cpus(pod, each) and not cpus.of(uid, each["name"]) for each in containers)
@@ -153,7 +126,7 @@ class Placement:
             try:
                 if cpus:
                     cpus.allocate(pod, container, Affinity(near, False), frozenset(cpu_list(current.get(name, ""))))
-                    near = mask_of(self._machine.touched("node", cpus.of(uid, name)))
+                    near = mask_of(cpus.homes(uid, name))
                 if memory:
                     memory.allocate(pod, container, Affinity(near, False))
             except ResourceError as error:

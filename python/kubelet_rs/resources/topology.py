@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 
 from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.config.policy_options import topology_options
 from kubelet_rs.config.settings import Config
 from kubelet_rs.resources.errors import AlignmentError
 from kubelet_rs.resources.hints import Affinity, Hints, merge
 from kubelet_rs.resources.machine import Machine
-from kubelet_rs.resources.options import topology_options
 from kubelet_rs.resources.tallies import aligned, misaligned
 from kubelet_rs.support import metrics
 

@@ -84,6 +84,8 @@ def test_flag_syntax(arguments, name, value):
         ("evictionSoft: {memory.available: 1Gi}", "a soft threshold needs a grace period"),
         ("evictionHard: {memory.free: 1Gi}", '"memory.free" is not one of'),
         ("tlsCipherSuites: [ROT13]", '"ROT13" is not a known cipher suite'),
+        ("cpuManagerPolicyOptions: {full-pcpus-only: 'true'}", "full-pcpus-only needs cpuManagerPolicy: static"),
+        ("topologyManagerPolicy: restricted\ntopologyManagerPolicyOptions: {x: '1'}", '"x" is neither'),
         ("a:\n\tb: 1", "line 4"),
     ],
 )

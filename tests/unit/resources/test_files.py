@@ -7,7 +7,7 @@ from fake_api import until
 from resource_fakes import container, pod
 
 from kubelet_rs.config.errors import ConfigError
-from kubelet_rs.config.validate import cpu_list
+from kubelet_rs.model.cpu_lists import cpu_list
 from kubelet_rs.resources import formats, user_ids
 from kubelet_rs.resources.errors import ResourceError
 
@@ -102,7 +102,6 @@ async def test_a_resize_cannot_change_what_is_pinned(host):
     [
         ({"cpu_manager_policy": "static"}, "to be reserved"),
         (STATIC | {"reserved_system_cpus": "99"}, "online are 0-15"),
-        ({"cpu_manager_policy_options": {"full-pcpus-only": "true"}}, "needs cpuManagerPolicy"),
         (STATIC | {"cpu_manager_policy_options": {"full-pcpus-only": "yes"}}, "true or false"),
         (STATIC | {"cpu_manager_policy_options": {"align-by-socket": "true"}}, "alpha"),
         (STATIC | {"cpu_manager_policy_options": {"fast": "true"}}, '"fast" is not one of'),

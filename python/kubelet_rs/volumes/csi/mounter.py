@@ -10,7 +10,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from kubelet_rs.apiserver.client import ApiClient
 from kubelet_rs.apiserver.tokens import Tokens
@@ -118,7 +118,7 @@ class Mounter:
                 mount = await in_thread(layout.published, place) if default_file_label() else None
             use.mounted = self._describe(use, mount)
             use.upkeep = use.upkeep or self._tasks.spawn(self._keep_up(use), f"{full_name(pod)}/{name}")
-        return replace(use.mounted, read_only=request.read_only)
+        return use.mounted._replace(read_only=request.read_only)
 
     def _adopt(self, use: _Use) -> None:
         """Its record may have been lost."""
@@ -133,7 +133,7 @@ class Mounter:
         relabel = "seclabel" in options and not any(each.startswith("context=") for each in options)
         relabel &= not use.request.read_only and not use.place.block
         plain = use.request.mounted(use.place.target, f"{PLUGIN}:{use.place.driver}", relabel=relabel)
-        return replace(plain, measure="driver", usage=functools.partial(self._usage, use.place))
+        return plain._replace(measure="driver", usage=functools.partial(self._usage, use.place))
 
     def _usage(self, place: Place, path: str) -> Json:
         if (plugin := self._plugins.get(place.driver)) is None:

@@ -1,14 +1,11 @@
-"""The options of the CPU and topology policies. Each function raises ConfigError."""
+"""The options of the CPU and topology policies. Each function raises SettingError."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kubelet_rs.config.errors import ConfigError
-from kubelet_rs.config.settings import Config
+from kubelet_rs.config import kinds
+from kubelet_rs.config.settings import Config, SettingError
 
-_BOOLEANS = dict.fromkeys(("1", "t", "T", "true", "True", "TRUE"), True) | dict.fromkeys(
-    ("0", "f", "F", "false", "False", "FALSE"), False
-)
 _CPU_STABLE = ("full-pcpus-only",)
 _CPU_BETA = ("distribute-cpus-across-numa", "strict-cpu-reservation", "prefer-align-cpus-by-uncorecache")
 _CPU_ALPHA = ("align-by-socket", "distribute-cpus-across-cores")
@@ -29,35 +26,36 @@ class TopologyOptions(NamedTuple):
 
 
 def _switch(field: str, given: Mapping[str, str], name: str) -> bool:
-    if (value := given.get(name, "false")) not in _BOOLEANS:
-        raise ConfigError(f'{field}: {name} must be true or false, not "{value}"')
-    return _BOOLEANS[value]
+    try:
+        return bool(kinds.BOOL.from_flag(given.get(name, "false")))
+    except ValueError as error:
+        raise SettingError(field, f"{name}: {error}") from None
 
 
 def cpu_options(config: Config) -> CpuOptions:
-    field, given = "cpuManagerPolicyOptions", config.cpu_manager_policy_options
+    field, given = "cpu_manager_policy_options", config.cpu_manager_policy_options
     for name in given:
         if config.cpu_manager_policy != "static":
-            raise ConfigError(f"{field}: {name} needs cpuManagerPolicy: static")
+            raise SettingError(field, f"{name} needs cpuManagerPolicy: static")
         if name in _CPU_ALPHA:
-            raise ConfigError(f"{field}: {name} is an alpha option, which kubelet-rs does not have")
+            raise SettingError(field, f"{name} is an alpha option, which kubelet-rs does not have")
         if name not in _CPU_STABLE + _CPU_BETA:
-            raise ConfigError(f'{field}: "{name}" is not one of {", ".join(_CPU_STABLE + _CPU_BETA)}')
+            raise SettingError(field, f'"{name}" is not one of {", ".join(_CPU_STABLE + _CPU_BETA)}')
         if name in _CPU_BETA and not config.gate("CPUManagerPolicyBetaOptions"):
-            raise ConfigError(f"{field}: {name} needs the feature gate CPUManagerPolicyBetaOptions")
+            raise SettingError(field, f"{name} needs the feature gate CPUManagerPolicyBetaOptions")
     options = CpuOptions(*(_switch(field, given, name) for name in _CPU_STABLE + _CPU_BETA))
     if options.distribute and options.by_cache:
-        raise ConfigError(f"{field}: {_CPU_BETA[0]} and {_CPU_BETA[2]} cannot be used together")
+        raise SettingError(field, f"{_CPU_BETA[0]} and {_CPU_BETA[2]} cannot be used together")
     return options
 
 
 def topology_options(config: Config) -> TopologyOptions:
-    field, given = "topologyManagerPolicyOptions", config.topology_manager_policy_options
+    field, given = "topology_manager_policy_options", config.topology_manager_policy_options
     for name in given.keys() - {_CLOSEST, _MOST_NODES}:
-        raise ConfigError(f'{field}: "{name}" is neither {_CLOSEST} nor {_MOST_NODES}')
+        raise SettingError(field, f'"{name}" is neither {_CLOSEST} nor {_MOST_NODES}')
     if _MOST_NODES in given and not config.gate("TopologyManagerPolicyBetaOptions"):
-        raise ConfigError(f"{field}: {_MOST_NODES} needs the feature gate TopologyManagerPolicyBetaOptions")
+        raise SettingError(field, f"{_MOST_NODES} needs the feature gate TopologyManagerPolicyBetaOptions")
     most = given.get(_MOST_NODES, str(_USUAL_MOST_NODES))
     if not (most.isdecimal() and len(most) < 10 and int(most) >= _USUAL_MOST_NODES):
-        raise ConfigError(f'{field}: {_MOST_NODES} must be a number of at least {_USUAL_MOST_NODES}, not "{most}"')
+        raise SettingError(field, f'{_MOST_NODES} must be a number of at least {_USUAL_MOST_NODES}, not "{most}"')
     return TopologyOptions(_switch(field, given, _CLOSEST), int(most))
