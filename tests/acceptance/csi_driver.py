@@ -105,7 +105,9 @@ class Call(NamedTuple):
 
 
 class CsiDriver:
-    """`before[METHOD]`, if set, is called with the request and gRPC's context; it may block, or abort the call."""
+    """`before[METHOD]`, if set, is called with the request and gRPC's context; it may block, abort the call, or
+    return bytes to send in place of the reply.
+    """
 
     def __init__(self, folder, name=None, can=("stage",), limit=0, topology=None):
         self.name = name or f"{uuid.uuid4().hex[:8]}.csi.example"
@@ -155,11 +157,11 @@ class CsiDriver:
             request = json_format.MessageToDict(message, preserving_proto_field_name=True)
             self.calls.append(Call(method, request))
             with self._alone(method, request.get("volume_id")):
-                if hook := self.before.get(method):
-                    hook(request, context)
-                return answered(**getattr(self, method)(message) or {})
+                if (hook := self.before.get(method)) and isinstance(reply := hook(request, context), bytes):
+                    return reply
+                return answered(**getattr(self, method)(message) or {}).SerializeToString()
 
-        return grpc.unary_unary_rpc_method_handler(handle, asked.FromString, answered.SerializeToString)
+        return grpc.unary_unary_rpc_method_handler(handle, asked.FromString)
 
     @contextlib.contextmanager
     def _alone(self, method, handle):

@@ -11,6 +11,7 @@ ROOT, WIDGET = Path("/var/lib/kubelet"), "example.com/widget"
 CHECKPOINT = ROOT / "device-plugins/kubelet_internal_checkpoint"
 POLICY_FILES = ROOT / "cpu_manager_state", ROOT / "memory_manager_state"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
+PODS = "/api/v1/namespaces/default/pods"
 STATIC = {
     "cpuManagerPolicy": "static",
     "cpuManagerReconcilePeriod": "1s",
@@ -92,11 +93,17 @@ def drive(undo, api, driver):
     selector = {"cel": {"expression": f'device.driver == "{driver.name}"'}}
     kind = {"metadata": {"name": driver.name}, "spec": {"selectors": [selector]}}
     create_cluster_object(undo, api, f"{RESOURCE_API}/deviceclasses", kind)
-    pool = {"name": "pool", "generation": 1, "resourceSliceCount": 1}
-    spec = {"driver": driver.name, "nodeName": NODE, "pool": pool, "devices": [{"name": f"d{n}"} for n in range(4)]}
-    pool_slice = {"metadata": {"name": driver.name}, "spec": spec}
-    create_cluster_object(undo, api, f"{RESOURCE_API}/resourceslices", pool_slice)
+    undo.callback(lambda: api.open("DELETE", f"{RESOURCE_API}/resourceslices/{driver.name}").close())
+    publish_slice(api, driver)
     return driver
+
+
+def publish_slice(api, driver):
+    """A real driver does this whenever its slice is missing, as it is after the Go kubelet has started."""
+    if not api.get(f"{RESOURCE_API}/resourceslices/{driver.name}"):
+        pool = {"name": "pool", "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": driver.name, "nodeName": NODE, "pool": pool, "devices": [{"name": f"d{n}"} for n in range(4)]}
+        api.call("POST", f"{RESOURCE_API}/resourceslices", {"metadata": {"name": driver.name}, "spec": spec})
 
 
 def claim(ns, driver, name, *, template=False):
@@ -112,3 +119,33 @@ def claimant(name, entry, **use):
     """A pod for the scheduler to place, which prints its CDI variables."""
     main = container(f"echo $(env | grep ^CDI_ | sort); {IDLE}", resources={"claims": [{"name": "gear", **use}]})
     return pod(name, main, nodeName=None, resourceClaims=[entry])
+
+
+# Pods on a made-up machine, in the namespace default.
+
+
+def stalled(name, first, *others, **spec):
+    """A pod that is admitted and never starts, since its volume never comes."""
+    first = first | {"volumeMounts": [{"name": "absent", "mountPath": "/absent"}]}
+    volumes = [{"name": "absent", "configMap": {"name": "absent"}}]
+    return pod(name, first, *others, volumes=volumes, automountServiceAccountToken=False, **spec)
+
+
+def is_listed(name):
+    return name in [each["name"] for each in pod_resources("List")["pods"]]
+
+
+def admit(api, item):
+    """The pod, once the kubelet has judged it."""
+    name = api.call("POST", PODS, item)["metadata"]["name"]
+
+    def judged():
+        status = (found := api.get(f"{PODS}/{name}"))["status"]
+        return (status.get("reason") or (status.get("startTime") and is_listed(name))) and found
+
+    return eventually(judged, "a verdict")
+
+
+def evict(api, name):
+    api.call("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
+    eventually(lambda: not is_listed(name), "the pod to go")

@@ -15,11 +15,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "lab"))
 
 from hardware import DevicePlugin, pod_resources
-from kube import NODE, Api, Kubelet, container, pod, wait_for
-from sysfs import write_machine
+from hardware_steps import PODS, admit, evict, stalled
+from kube import NODE, Api, Kubelet, container, wait_for
+from sysfs import on_machine, write_machine
 
 OUTPUT = Path(__file__).parents[1] / "data/placements.jsonl"
-ROOT, PODS, GPU = Path("/var/lib/kubelet"), "/api/v1/namespaces/default/pods", "example.com/gpu"
+ROOT, GPU = Path("/var/lib/kubelet"), "example.com/gpu"
 LARGE = {"sockets": 2, "nodes": 8, "caches": 16, "cores": 128, "threads": 2}
 SMALL = {"sockets": 4, "nodes": 2, "caches": 4, "cores": 32, "threads": 2, "node_mib": 1024}
 MEMORY = {"memoryManagerPolicy": "Static", "reservedMemory": [{"numaNode": 0, "limits": {"memory": "100Mi"}}]}
@@ -61,36 +62,14 @@ def draw(chance, name, machine, devices):
         return container(name=name, resources={"limits": limits}, **fields)
 
     first = chance.choice([[]] * 4 + [[one("init", tty=False)], [one("sidecar", restartPolicy="Always")]])
-    volumes = [{"name": "absent", "configMap": {"name": "absent"}}]
-    main = [one("main"), one("other")][: chance.choice([1, 1, 1, 2])]
-    main[0]["volumeMounts"] = [{"name": "absent", "mountPath": "/absent"}]
-    return pod(name, *main, initContainers=first, volumes=volumes, automountServiceAccountToken=False)
-
-
-def admit(api, item):
-    path = f"{PODS}/{api.call('POST', PODS, item)['metadata']['name']}"
-
-    def judged():
-        status = (found := api.get(path))["status"]
-        return (status.get("reason") or (status.get("startTime") and is_listed(found["metadata"]["name"]))) and found
-
-    return wait_for(judged, "a verdict", every=0.05)
-
-
-def is_listed(name):
-    return name in [each["name"] for each in pod_resources("List")["pods"]]
-
-
-def remove(api, name):
-    api.call("DELETE", f"{PODS}/{name}?gracePeriodSeconds=0")
-    wait_for(lambda: not is_listed(name), "the pod to go", every=0.1)
+    return stalled(name, *[one("main"), one("other")][: chance.choice([1, 1, 1, 2])], initContainers=first)
 
 
 def run_pods(api, case, machine, devices):
     chance, steps, live = random.Random(case), [], []
     for number in range(14):
         if number % 4 == 3 and live:
-            remove(api, gone := live.pop(chance.randrange(len(live))))
+            evict(api, gone := live.pop(chance.randrange(len(live))))
             steps.append({"remove": gone})
         item = admit(api, draw(chance, name := f"{case}-{number}", machine, devices))
         kept = ("name", "resources", "restartPolicy")
@@ -116,9 +95,7 @@ def record(api, case, machine, settings, devices):
         file.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         write_machine(folder, **machine)
-        binds = "; ".join(f"mount --bind {folder}/{name} /sys/devices/system/{name}" for name in ("cpu", "node"))
-        binds += f"; mount --bind {folder}/cpuinfo /proc/cpuinfo"
-        kubelet = Kubelet(f"unshare -m --propagation slave sh -c '{binds}; exec kubelet \"$@\"' sh")
+        kubelet = Kubelet(on_machine(folder, "kubelet"))
         plugin = DevicePlugin(GPU, devices)
         try:
             kubelet.start(**settings)

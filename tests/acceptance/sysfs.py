@@ -41,3 +41,10 @@ def write_machine(root, *, sockets, nodes, caches, cores, threads, node_mib=256,
         for name, value in cache.items():
             put(f"cpu/cpu{cpu}/cache/index3/{name}", value)
         (root / f"node/node{group(cpu, nodes)}/cpu{cpu}").symlink_to(f"../../cpu/cpu{cpu}")
+
+
+def on_machine(root, command):
+    """A command line that runs `command` in a mount namespace where the machine is the one written at `root`."""
+    binds = [f"mount --bind {root}/{name} /sys/devices/system/{name}" for name in ("cpu", "node")]
+    script = "; ".join([*binds, f"mount --bind {root}/cpuinfo /proc/cpuinfo", 'exec "$@"'])
+    return f"unshare -m --propagation slave sh -c '{script}' sh {command}"

@@ -240,13 +240,15 @@ def test_an_in_tree_volume_is_served_by_its_csi_driver(storage, ns, api):
     assert storage.in_use() == ["kubernetes.io/csi/ebs.csi.aws.com^vol-1"]
 
 
-def test_a_failing_or_hung_driver_holds_up_only_its_own_pods(storage, ns):
-    bad, good = storage.driver(), storage.driver()
+def test_a_failing_garbled_or_hung_driver_holds_up_only_its_own_pods(storage, ns, process):
+    bad, good, go = storage.driver(), storage.driver(), process.command == ["kubelet"]
     bad.before["NodeStageVolume"] = lambda _, call: call.abort(grpc.StatusCode.INTERNAL, "the array is on fire")
     claims = storage.claim(bad, "bad"), storage.claim(good, "good")
     with hanging(bad, "NodePublishVolume"):
         stuck = ns.create("pods", using("stuck", data=claims[0]))
         assert told(ns, "stuck", "the array is on fire")["reason"] == "FailedMount"
+        bad.before["NodeStageVolume"] = lambda *_: b"\xff\xff\xff"
+        told(ns, "stuck", "code = Internal", "failed to unmarshal" if go else "unreadable reply")
         del bad.before["NodeStageVolume"]
         eventually(lambda: bad.requests("NodePublishVolume"), "the call that hangs")
         ns.api.call("DELETE", f"{ns.path}/pods/stuck?gracePeriodSeconds=1")

@@ -17,11 +17,13 @@ from hardware_steps import (
     forget_policies,
     holding,
     inside,
+    is_listed,
     offered,
     plug,
+    publish_slice,
     remove,
 )
-from kube import Kubelet, container, pod
+from kube import Kubelet, condition, container, pod
 from machine import containers, cri, eventually, identities, kill_container, restart, restarted
 
 pytest_plugins = ["restore"]
@@ -90,19 +92,26 @@ def test_a_changed_policy_or_a_damaged_file_blocks_neither_kubelet(ns, kubelet, 
     assert identities(ns.get("pods", "owner")) == identities(owner)
 
 
-def test_a_pod_with_a_volume_devices_and_exclusive_cpus_changes_hands_and_back(api, ns, kubelet, undo, tmp_path):
-    """The Go kubelet starts it, the one under test takes it over and starts a second, and the Go kubelet gets both."""
+@pytest.mark.parametrize("way", ["from-go", "to-go"])
+def test_a_pod_with_a_volume_devices_and_exclusive_cpus_changes_hands_and_back(api, ns, kubelet, undo, tmp_path, way):
+    """One kubelet starts it, the other takes it over and starts a second, and the first kubelet gets both."""
     kubelet.stop()
     undo.callback((go := Kubelet("kubelet")).stop)
-    begin_static(go, undo)
+    one, other = (go, kubelet) if way == "from-go" else (kubelet, go)
+    begin_static(one, undo)
     plugin, driver = plug(undo, api), drive(undo, api, DraDriver("gear.example.com"))
     storage = install(undo, api, CsiDriver(tmp_path))
+
+    def schedule(item):
+        name = ns.create("pods", item)["metadata"]["name"]
+        return ns.until(name, lambda p: publish_slice(api, driver) or condition(p), "the pod to be ready")
+
     item = claimant("first", claim(ns, driver, "first"))
     item["spec"]["volumes"] = [{"name": "data", **csi_claim(undo, api, ns, storage)}]
     main = item["spec"]["containers"][0]
     main["resources"]["limits"] = {"cpu": "1", "memory": "64Mi", WIDGET: "1"}
     main["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
-    first = ns.start(item)
+    first = schedule(item)
     inside(ns, "first", "echo kept > /data/file")
     facts = "echo $DEVICES $CDI_first; cat /data/file; grep _allowed_list /proc/1/status"
     before, held = inside(ns, "first", facts), holding(ns, "first")
@@ -115,11 +124,12 @@ def test_a_pod_with_a_volume_devices_and_exclusive_cpus_changes_hands_and_back(a
         plugin.start()
         eventually(lambda: len(driver.seen("NotifyRegistrationStatus")) > registrations, "the DRA driver to be found")
         eventually(lambda: len(pod_resources("GetAllocatableResources")["devices"]) == 2, "the list of devices")
-        eventually(lambda: len(pod_resources("List")["pods"]) >= 1, "the pods to be known")
+        names = [each["metadata"]["name"] for each in api.get(f"{ns.path}/pods")["items"]]
+        eventually(lambda: all(map(is_listed, names)), "the pods to be known")
         offered(api, WIDGET, 2, 2)
         assert holding(ns, "first") == held
 
-    hand_over(go, kubelet)
+    hand_over(one, other)
     assert identities(ns.get("pods", "first")) == identities(first)
     kill_container(first)
     first = ns.until("first", restarted(1), "a restart")
@@ -129,11 +139,11 @@ def test_a_pod_with_a_volume_devices_and_exclusive_cpus_changes_hands_and_back(a
         cri("RuntimeService/RemoveContainer", (1, record.id))
     item = claimant("second", claim(ns, driver, "second"))
     item["spec"]["containers"][0]["resources"]["limits"] = {WIDGET: "1"}
-    second = ns.start(item)
+    second = schedule(item)
     assert {inside(ns, "second", "echo $DEVICES"), before.split()[0]} == {"a", "b"}
     also_held = holding(ns, "second")
 
-    hand_over(kubelet, go)
+    hand_over(other, one)
     assert holding(ns, "second") == also_held
     assert inside(ns, "first", facts) == before
     for each in (first, second):
