@@ -10,7 +10,7 @@ mod wire;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::cgroup::{Cgroup, CgroupReader};
+    use crate::cgroup::{CadvisorPage, Cgroup, CgroupReader};
     #[pymodule_export]
     use crate::fs::{
         disk_usage, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree, unmount,

@@ -1,9 +1,10 @@
 """The Rust extension: protobuf, the relist diff, cgroup statistics and file-system calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, final
 
 __all__ = [
+    "CadvisorPage",
     "Cgroup",
     "CgroupReader",
     "Codec",
@@ -75,7 +76,8 @@ def event_subject(data: bytes) -> tuple[str, str, str]:
 
 @final
 class Cgroup:
-    """A cgroup to read, with its labels. Keep it from sweep to sweep: it remembers CPU times and limits.
+    """A cgroup to read, with its labels. Keep it from sweep to sweep: it remembers CPU times and limits, and
+    keeps a few files open.
 
     `path` is from the hierarchy's root, `started` is in seconds since the epoch, and `id` is the container's. The role
     decides what is read: network traffic for the root and sandboxes, the machine's memory as the root's limit.
@@ -95,6 +97,12 @@ class Cgroup:
     ) -> Cgroup: ...
     def forget_limits(self) -> None:
         """Make the next sweep read the limits again, as after a resize."""
+
+@final
+class CadvisorPage:
+    """The figures of one sweep. Each iteration writes the whole text, in pieces of about 128 KiB."""
+
+    def __iter__(self) -> Iterator[bytes]: ...
 
 @final
 class CgroupReader:
@@ -120,7 +128,7 @@ class CgroupReader:
     def resource_metrics(self, cgroups: Sequence[Cgroup], more: dict[str, str]) -> bytes:
         """The whole of /metrics/resource, from the root, the pods and the containers. `more` adds lines by family."""
 
-    def cadvisor_metrics(self, cgroups: Sequence[Cgroup], more: dict[str, str]) -> bytes:
+    def cadvisor_metrics(self, cgroups: Sequence[Cgroup], more: dict[str, str]) -> CadvisorPage:
         """The cgroups' series of /metrics/cadvisor.
 
         `more` may give the root's lines of container_fs_reads_total and container_fs_writes_total under those names,

@@ -1,17 +1,23 @@
 //! The per-cgroup series of /metrics/cadvisor.
+//!
+//! The page takes 30 KiB a pod, so it is written in pieces, from a snapshot of the figures that is a tenth of that.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use super::sample::{Device, DiskIo, Limits, Sample, bounded};
 use super::text::Number::{Nanos, Whole};
 use super::text::{self, Number, Page};
 use super::{Cgroup, Role, Row};
 
+const PIECE: usize = 128 << 10;
 const COUNTER: &str = "counter";
 const GAUGE: &str = "gauge";
 
-type Rows<'a> = [(String, &'a Row<'a>)];
 /// Name, type, help, further labels and value. Entries of one family are next to each other.
 type Series = (&'static str, &'static str, &'static str, &'static str, fn(&Sample) -> Option<Number>);
 
@@ -117,86 +123,159 @@ const DISK: [(&str, &str, &str, bool); 4] = [
     ("container_fs_writes_total", "Writes to a device.", "Write", true),
 ];
 
-pub fn labels(cgroup: &Cgroup) -> String {
-    text::labels(&[
-        ("container", &cgroup.container),
-        ("id", &cgroup.path),
-        ("image", &cgroup.image),
-        ("name", &cgroup.id),
-        ("namespace", &cgroup.namespace),
-        ("pod", &cgroup.pod),
-    ])
+/// What a family shows of one cgroup.
+enum Lines {
+    Series(&'static [Series]),
+    Setting(fn(&Limits) -> Option<Number>),
+    StartTime,
+    Network { sent: bool, index: usize },
+    Operations,
+    Disk { operation: &'static str, counts: bool },
 }
 
-/// `more` holds the root's lines of the families that count disk operations, and under "" whole other families.
-pub fn write(page: &mut Page<'_>, rows: &Rows<'_>, names: &HashMap<Device, String>, more: &HashMap<String, String>) {
-    for family in SERIES.chunk_by(|a, b| a.0 == b.0) {
-        page.family(family[0].0, family[0].1, family[0].2);
-        for (labels, (_, sample)) in rows {
-            for (.., extra, value) in family {
-                page.sample(labels, extra, value(sample), Some(sample.millis));
+/// Name, type, help and lines, in the page's order.
+static FAMILIES: LazyLock<Vec<(&str, &str, &str, Lines)>> = LazyLock::new(|| {
+    let series = SERIES.chunk_by(|a, b| a.0 == b.0);
+    let mut all: Vec<_> = series.map(|same| (same[0].0, same[0].1, same[0].2, Lines::Series(same))).collect();
+    all.extend(SETTINGS.iter().map(|&(name, help, value)| (name, GAUGE, help, Lines::Setting(value))));
+    all.push(("container_start_time_seconds", GAUGE, "When it started, since the epoch.", Lines::StartTime));
+    all.extend(NETWORK.map(|(name, help, sent, index)| (name, COUNTER, help, Lines::Network { sent, index })));
+    let help = "Bytes moved, by device and kind of operation.";
+    all.push(("container_blkio_device_usage_total", COUNTER, help, Lines::Operations));
+    all.extend(DISK.map(|(name, help, operation, counts)| (name, COUNTER, help, Lines::Disk { operation, counts })));
+    all
+});
+
+/// A cgroup's figures with their labels as text.
+struct Labelled {
+    role: Role,
+    started: f64,
+    sample: Box<Sample>,
+    labels: String,
+    /// A further label for each of the sample's interfaces, and for each of its disks.
+    interfaces: Vec<String>,
+    devices: Vec<String>,
+}
+
+impl Labelled {
+    fn new((cgroup, sample): Row<'_>, names: &HashMap<Device, String>) -> Self {
+        let Cgroup { role, started, container, path, image, id, namespace, pod, .. } = cgroup;
+        let all = [
+            ("container", container),
+            ("id", path),
+            ("image", image),
+            ("name", id),
+            ("namespace", namespace),
+            ("pod", pod),
+        ];
+        let further = |name, value: &str| format!(",{}", text::labels(&[(name, value)]));
+        // A device that has gone still needs a name of its own, or two of them would make the same series.
+        let device = |disk: &DiskIo| match names.get(&disk.device) {
+            Some(name) => further("device", name),
+            None => further("device", &format!("{}:{}", disk.device.0, disk.device.1)),
+        };
+        Self {
+            role: *role,
+            started: *started,
+            labels: text::labels(&all.map(|(name, value)| (name, value.as_str()))),
+            interfaces: sample.interfaces.iter().flatten().map(|one| further("interface", &one.name)).collect(),
+            devices: sample.disks.iter().map(device).collect(),
+            sample,
+        }
+    }
+
+    fn write(&self, page: &mut Page, lines: &Lines) {
+        let (labels, sample, millis) = (&self.labels, &self.sample, Some(self.sample.millis));
+        let disks = self.devices.iter().zip(&sample.disks);
+        match *lines {
+            Lines::Series(series) => {
+                series.iter().for_each(|(.., extra, value)| page.sample(labels, extra, value(sample), millis));
+            }
+            Lines::Setting(value) => page.sample(labels, "", value(&sample.limits), None),
+            Lines::StartTime => {
+                let started = Duration::try_from_secs_f64(self.started).ok();
+                page.sample(labels, "", started.map(|at| Whole(at.as_secs())), None);
+            }
+            Lines::Network { sent, index } => {
+                for (extra, interface) in self.interfaces.iter().zip(sample.interfaces.iter().flatten()) {
+                    let figures = if sent { &interface.sent } else { &interface.received };
+                    page.sample(labels, extra, Some(Whole(figures[index])), millis);
+                }
+            }
+            Lines::Operations => {
+                for (device, DiskIo { device: (major, minor), operation, bytes, .. }) in disks {
+                    let extra = format!(r#"{device},major="{major}",minor="{minor}",operation="{operation}""#);
+                    page.sample(labels, &extra, Some(Whole(*bytes)), millis);
+                }
+            }
+            Lines::Disk { operation, counts } => {
+                for (device, disk) in disks.filter(|(_, disk)| disk.operation == operation) {
+                    let value = if counts { disk.count.filter(|_| self.role != Role::Root) } else { Some(disk.bytes) };
+                    page.sample(labels, device, value.map(Whole), millis);
+                }
             }
         }
     }
-    for (name, help, value) in SETTINGS {
-        page.family(name, GAUGE, help);
-        for (labels, (_, sample)) in rows {
-            page.sample(labels, "", value(&sample.limits), None);
-        }
-    }
-    page.family("container_start_time_seconds", GAUGE, "When it started, since the epoch.");
-    for (labels, (cgroup, _)) in rows {
-        page.sample(labels, "", Duration::try_from_secs_f64(cgroup.started).ok().map(|at| Whole(at.as_secs())), None);
-    }
-    network(page, rows);
-    disks(page, rows, names, more);
-    page.family("container_scrape_error", GAUGE, "1 if the node's cgroups could not be read.");
-    page.sample("", "", Some(Whole(u64::from(!rows.iter().any(|row| row.1.0.role == Role::Root)))), None);
-    page.append(more.get("").map_or("", String::as_str));
 }
 
-fn network(page: &mut Page<'_>, rows: &Rows<'_>) {
-    let mut all = Vec::new();
-    for (labels, (_, sample)) in rows {
-        for interface in sample.interfaces.iter().flatten() {
-            all.push((
-                labels,
-                format!(",{}", text::labels(&[("interface", &interface.name)])),
-                interface,
-                sample.millis,
-            ));
-        }
-    }
-    for (name, help, sent, index) in NETWORK {
-        page.family(name, COUNTER, help);
-        for (labels, extra, interface, millis) in &all {
-            let figures = if sent { &interface.sent } else { &interface.received };
-            page.sample(labels, extra, Some(Whole(figures[index])), Some(*millis));
-        }
+#[pyclass(frozen, module = "kubelet_rs._native")]
+pub struct CadvisorPage {
+    rows: Vec<Labelled>,
+    /// The root's lines of the families that count disk operations, and under "" whole other families.
+    more: HashMap<String, String>,
+}
+
+impl CadvisorPage {
+    pub fn new(rows: Vec<Option<Row<'_>>>, names: &HashMap<Device, String>, more: HashMap<String, String>) -> Self {
+        Self { rows: rows.into_iter().flatten().map(|row| Labelled::new(row, names)).collect(), more }
     }
 }
 
-fn disks(page: &mut Page<'_>, rows: &Rows<'_>, names: &HashMap<Device, String>, more: &HashMap<String, String>) {
-    let mut all = Vec::new();
-    for (labels, (cgroup, sample)) in rows {
-        for disk in &sample.disks {
-            // A device that has gone still needs a name of its own, or two of them would make the same series.
-            let name =
-                names.get(&disk.device).cloned().unwrap_or_else(|| format!("{}:{}", disk.device.0, disk.device.1));
-            all.push((labels, format!(",{}", text::labels(&[("device", &name)])), disk, cgroup.role, sample.millis));
-        }
+#[pymethods]
+impl CadvisorPage {
+    fn __iter__(this: Py<Self>) -> Pieces {
+        let mut page = Page::default();
+        page.text.reserve(PIECE + PIECE / 8);
+        Pieces { source: this, page, family: 0, row: 0 }
     }
-    page.family("container_blkio_device_usage_total", COUNTER, "Bytes moved, by device and kind of operation.");
-    for (labels, device, DiskIo { device: (major, minor), operation, bytes, .. }, _, millis) in &all {
-        let extra = format!(r#"{device},major="{major}",minor="{minor}",operation="{operation}""#);
-        page.sample(labels, &extra, Some(Whole(*bytes)), Some(*millis));
+}
+
+/// One reader's place in a page.
+#[pyclass(module = "kubelet_rs._native")]
+struct Pieces {
+    source: Py<CadvisorPage>,
+    page: Page,
+    family: usize,
+    row: usize,
+}
+
+#[pymethods]
+impl Pieces {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
     }
-    for (name, help, operation, counts) in DISK {
-        page.family(name, COUNTER, help);
-        for (labels, device, disk, role, millis) in all.iter().filter(|row| row.2.operation == operation) {
-            let value = if counts { disk.count.filter(|_| *role != Role::Root) } else { Some(disk.bytes) };
-            page.sample(labels, device, value.map(Whole), Some(*millis));
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> Option<Bound<'py, PyBytes>> {
+        let (CadvisorPage { rows, more }, page) = (self.source.get(), &mut self.page);
+        page.text.clear();
+        while page.text.len() < PIECE && self.family <= FAMILIES.len() {
+            if let Some((name, kind, help, lines)) = FAMILIES.get(self.family) {
+                if self.row == 0 {
+                    page.family(name, kind, help);
+                }
+                if let Some(row) = rows.get(self.row) {
+                    row.write(page, lines);
+                    self.row += 1;
+                    continue;
+                }
+                page.extend(more);
+            } else {
+                page.family("container_scrape_error", GAUGE, "1 if the node's cgroups could not be read.");
+                page.sample("", "", Some(Whole(u64::from(!rows.iter().any(|row| row.role == Role::Root)))), None);
+                page.text.push_str(more.get("").map_or("", String::as_str));
+            }
+            (self.family, self.row) = (self.family + 1, 0);
         }
-        page.extend(more);
+        (!page.text.is_empty()).then(|| PyBytes::new(py, page.text.as_bytes()))
     }
 }

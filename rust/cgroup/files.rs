@@ -3,8 +3,10 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags, openat};
+use rustix::io::{pread, retry_on_intr};
 use rustix::path::Arg;
 
+use super::kept::Slot;
 use super::sample::{Device, Pressure, UNLIMITED};
 
 const CHUNK: usize = 8192;
@@ -18,13 +20,22 @@ pub struct Buffer(Vec<u8>);
 impl Buffer {
     /// A file's content, or None if it cannot be read, as when its cgroup has just been removed.
     pub fn read(&mut self, folder: impl AsFd, name: impl Arg) -> Option<&[u8]> {
-        let file = openat(folder, name, OFlags::CLOEXEC, Mode::empty()).ok()?;
+        self.reread(open_file(folder, name)?.as_fd())
+    }
+
+    /// As `read`, through a descriptor that may stay open.
+    pub fn read_kept(&mut self, slot: &mut Slot, allowance: u64, folder: impl AsFd, name: impl Arg) -> &[u8] {
+        let length = slot.with(allowance, || open_file(folder, name), |file| self.reread(file).map(<[u8]>::len));
+        &self.0[..length.unwrap_or(0)]
+    }
+
+    pub fn reread(&mut self, file: BorrowedFd<'_>) -> Option<&[u8]> {
         let mut length = 0;
         while length < LARGEST_FILE {
             if self.0.len() < length + CHUNK {
                 self.0.resize(length + CHUNK, 0);
             }
-            let count = rustix::io::retry_on_intr(|| rustix::io::read(&file, &mut self.0[length..])).ok()?;
+            let count = retry_on_intr(|| pread(file, &mut self.0[length..], length as u64)).ok()?;
             length += count;
             if count < SHORT_READ {
                 return Some(&self.0[..length]);
@@ -34,13 +45,17 @@ impl Buffer {
     }
 
     pub fn number(&mut self, folder: impl AsFd, name: impl Arg) -> Option<u64> {
-        number(self.read(folder, name)?.trim_ascii_end())
+        number_line(self.read(folder, name)?)
     }
 
     /// The values of `keys` in a file of `key value` lines.
     pub fn keyed<const N: usize>(&mut self, folder: impl AsFd, name: impl Arg, keys: [&str; N]) -> [Option<u64>; N] {
         keyed(self.read(folder, name).unwrap_or_default(), keys)
     }
+}
+
+fn open_file(folder: impl AsFd, name: impl Arg) -> Option<OwnedFd> {
+    openat(folder, name, OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
 pub fn open_folder(parent: BorrowedFd<'_>, path: &str) -> Option<OwnedFd> {
@@ -56,6 +71,10 @@ pub fn number(text: &[u8]) -> Option<u64> {
             sum.checked_mul(10)?.checked_add(u64::from(digit))
         }),
     }
+}
+
+pub fn number_line(text: &[u8]) -> Option<u64> {
+    number(text.trim_ascii_end())
 }
 
 pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {

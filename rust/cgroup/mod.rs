@@ -1,10 +1,11 @@
 //! cgroup statistics: one sweep over many cgroups without the GIL, then dicts or Prometheus text.
 //!
-//! A sweep reads only the files that its caller's answer needs. No descriptor stays open between sweeps, since each
-//! would pin a kernel buffer. A `Cgroup` carries the little that does last, behind a lock that sweeps hold briefly.
+//! A sweep reads only the files that its caller's answer needs. A `Cgroup` carries what lasts from one sweep to
+//! the next, behind a lock that sweeps hold briefly.
 
 mod cadvisor;
 mod files;
+mod kept;
 mod process;
 mod resource;
 mod sample;
@@ -21,6 +22,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
+pub use cadvisor::CadvisorPage;
 use sample::{Detail, Sample};
 use sweep::{History, Layout};
 
@@ -120,23 +122,25 @@ impl CgroupReader {
         py: Python<'py>,
         cgroups: Vec<Py<Cgroup>>,
         more: HashMap<String, String>,
-    ) -> PyResult<Bound<'py, PyBytes>> {
+    ) -> Bound<'py, PyBytes> {
         let rows = self.sweep(py, &cgroups, Detail::Resource);
-        let rows: Vec<_> = rows.iter().flatten().map(|row| (resource::labels(row.0), row)).collect();
-        text::render(py, |page| resource::write(page, &rows, &more))
+        let page = py.detach(|| {
+            let rows: Vec<_> = rows.iter().flatten().map(|row| (resource::labels(row.0), row)).collect();
+            let mut page = text::Page::default();
+            page.text.reserve(rows.iter().map(|row| 5 * (row.0.len() + 64)).sum());
+            resource::write(&mut page, &rows, &more);
+            page
+        });
+        PyBytes::new(py, page.text.as_bytes())
     }
 
-    fn cadvisor_metrics<'py>(
+    fn cadvisor_metrics(
         &self,
-        py: Python<'py>,
+        py: Python<'_>,
         cgroups: Vec<Py<Cgroup>>,
         more: HashMap<String, String>,
-    ) -> PyResult<Bound<'py, PyBytes>> {
+    ) -> CadvisorPage {
         let rows = self.sweep(py, &cgroups, Detail::Everything);
-        let (rows, disks) = py.detach(|| {
-            let rows: Vec<_> = rows.iter().flatten().map(|row| (cadvisor::labels(row.0), row)).collect();
-            (rows, process::disk_names(&self.0.proc))
-        });
-        text::render(py, |page| cadvisor::write(page, &rows, &disks, &more))
+        py.detach(|| CadvisorPage::new(rows, &process::disk_names(&self.0.proc), more))
     }
 }

@@ -40,7 +40,7 @@ pub fn labels(cgroup: &Cgroup) -> String {
 }
 
 /// `more` holds further lines by family, for containers that have no cgroup on the host.
-pub fn write(page: &mut Page<'_>, rows: &[(String, &Row<'_>)], more: &HashMap<String, String>) {
+pub fn write(page: &mut Page, rows: &[(String, &Row<'_>)], more: &HashMap<String, String>) {
     let having = |role| rows.iter().filter(move |(_, (cgroup, _))| cgroup.role == role);
     for (role, name, kind, help, value) in FAMILIES {
         page.family(name, kind, help);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
 use std::sync::{MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -11,6 +12,7 @@ use pyo3::Py;
 use rustix::fs::CWD;
 
 use super::files::{Buffer, open_folder};
+use super::kept::{self, Kept, Slot};
 use super::sample::{Descriptors, Detail, Limits, Sample};
 use super::{Cgroup, Role, Row, process, v1, v2};
 
@@ -39,6 +41,8 @@ pub struct History {
     limits: Option<(Limits, Instant, bool)>,
     descriptors: Option<(Descriptors, Instant)>,
     network_pid: Option<u64>,
+    folder: Slot,
+    kept: Kept,
 }
 
 impl History {
@@ -100,8 +104,10 @@ struct Reader<'a> {
     layout: &'a Layout,
     detail: Detail,
     /// The unified tree, or on v1 the memory controller's.
-    root: OwnedFd,
+    root: Rc<OwnedFd>,
     trees: v1::Trees,
+    /// How many descriptors may stay open.
+    allowance: u64,
     buffer: Buffer,
     scratch: String,
 }
@@ -113,7 +119,17 @@ impl<'a> Reader<'a> {
             true => v1::Trees::default(),
             false => v1::Trees { cpu: open("cpu"), cpuacct: open("cpuacct"), pids: open("pids"), blkio: open("blkio") },
         };
-        Some(Self { layout, detail, root: open("memory")?, trees, buffer: Buffer::default(), scratch: String::new() })
+        let root = open("memory")?;
+        let allowance = if detail > Detail::Cpu { kept::allowance(root.as_fd()) } else { 0 };
+        Some(Self {
+            layout,
+            detail,
+            root: Rc::new(root),
+            trees,
+            allowance,
+            buffer: Buffer::default(),
+            scratch: String::new(),
+        })
     }
 
     fn v1<'b>(&'b mut self, path: &'b str) -> v1::Files<'b> {
@@ -121,18 +137,44 @@ impl<'a> Reader<'a> {
     }
 
     fn read(&mut self, cgroup: &Cgroup) -> Option<Box<Sample>> {
-        let (detail, is_v2) = (self.detail, self.layout.v2);
         let path = Some(cgroup.path.trim_matches('/')).filter(|path| !path.is_empty()).unwrap_or(".");
-        let folder = open_folder(self.root.as_fd(), path)?;
-        let (folder, mut history, mut sample) = (folder.as_fd(), cgroup.history(), Box::<Sample>::default());
+        let allowance = if matches!(cgroup.role, Role::Pod | Role::Container) { self.allowance } else { 0 };
+        let (mut history, root) = (cgroup.history(), Rc::clone(&self.root));
+        loop {
+            let mut folder = std::mem::take(&mut history.folder);
+            let was_kept = folder.is_open() || history.kept.cpu.is_open();
+            history.kept.allowance = allowance;
+            let open = || open_folder(root.as_fd(), path);
+            let sample = folder.with(allowance, open, |folder| self.sample(cgroup, path, folder, &mut history));
+            if sample.as_ref().is_some_and(|sample| sample.cpu.usage.is_some()) {
+                history.folder = folder;
+                return sample;
+            }
+            // The cgroup is gone. A pod's may have been made again under the same name.
+            history.kept = Kept::default();
+            if !was_kept {
+                return sample;
+            }
+        }
+    }
+
+    fn sample(
+        &mut self,
+        cgroup: &Cgroup,
+        path: &str,
+        folder: BorrowedFd<'_>,
+        history: &mut History,
+    ) -> Option<Box<Sample>> {
+        let (detail, is_v2, mut sample) = (self.detail, self.layout.v2, Box::<Sample>::default());
         if detail >= Detail::Summary {
-            self.network(cgroup, folder, &mut history, &mut sample);
+            self.network(cgroup, folder, history, &mut sample);
         }
         if cgroup.role == Role::Sandbox && detail < Detail::Everything {
             return Some(sample);
         }
 
-        sample.cpu = if is_v2 { v2::cpu(&mut self.buffer, folder, detail) } else { self.v1(path).cpu() };
+        let kept = &mut history.kept;
+        sample.cpu = if is_v2 { v2::cpu(&mut self.buffer, kept, folder, detail) } else { self.v1(path).cpu(kept) };
         let (now, clock) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         sample.millis = u64::try_from(clock.as_millis()).unwrap_or_default();
         let age = clock.as_secs_f64() - cgroup.started;
@@ -141,7 +183,8 @@ impl<'a> Reader<'a> {
             return Some(sample);
         }
 
-        sample.memory = (if is_v2 { v2::memory } else { v1::memory })(&mut self.buffer, folder, detail);
+        sample.memory =
+            (if is_v2 { v2::memory } else { v1::memory })(&mut self.buffer, &mut history.kept, folder, detail);
         // The cgroup went away in the middle of the sweep.
         sample.memory.working_set()?;
         let all = detail == Detail::Everything;

@@ -1,11 +1,6 @@
-//! The Prometheus text format, written straight into the bytes object that is sent.
-//!
-//! A page is rendered twice, first only to learn its size. That costs less than growing and copying many megabytes.
+//! The Prometheus text format.
 
 use std::collections::HashMap;
-
-use pyo3::prelude::*;
-use pyo3::types::PyBytes;
 
 #[derive(Clone, Copy)]
 pub enum Number {
@@ -14,27 +9,13 @@ pub enum Number {
     Nanos(u64),
 }
 
-pub struct Page<'a> {
-    /// Empty while only measuring.
-    out: &'a mut [u8],
-    length: usize,
+#[derive(Default)]
+pub struct Page {
+    /// What has been written and not yet taken away.
+    pub text: String,
     name: &'static str,
     /// The type and help of a family that has no sample yet; one that never gets any is left out.
     header: Option<(&'static str, &'static str)>,
-}
-
-pub fn render(py: Python<'_>, write: impl Sync + Fn(&mut Page<'_>)) -> PyResult<Bound<'_, PyBytes>> {
-    let pass = |out: &mut [u8]| {
-        py.detach(|| {
-            let mut page = Page { out, length: 0, name: "", header: None };
-            write(&mut page);
-            page.length
-        })
-    };
-    PyBytes::new_with(py, pass(&mut []), |out| {
-        pass(out);
-        Ok(())
-    })
 }
 
 /// `a="1",b="2"`, escaped.
@@ -52,13 +33,10 @@ pub fn labels(pairs: &[(&str, &str)]) -> String {
     text
 }
 
-impl Page<'_> {
+impl Page {
     #[inline]
     fn put(&mut self, text: &str) {
-        if let Some(room) = self.out.get_mut(self.length..self.length + text.len()) {
-            room.copy_from_slice(text.as_bytes());
-        }
-        self.length += text.len();
+        self.text.push_str(text);
     }
 
     pub fn family(&mut self, name: &'static str, kind: &'static str, help: &'static str) {
@@ -109,11 +87,5 @@ impl Page<'_> {
             self.put(digits.format(millis));
         }
         self.put("\n");
-    }
-
-    /// Whole families that were rendered elsewhere.
-    pub fn append(&mut self, text: &str) {
-        self.header = None;
-        self.put(text);
     }
 }

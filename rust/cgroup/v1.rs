@@ -3,6 +3,7 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::files::{self, Buffer};
+use super::kept::Kept;
 use super::sample::{Cpu, Detail, Device, DiskIo, Limits, Memory, Sample, bounded};
 
 /// USER_HZ is 100 on every architecture that Kubernetes runs on.
@@ -27,18 +28,26 @@ pub struct Files<'a> {
 }
 
 impl Files<'_> {
-    fn read(&mut self, tree: &Option<OwnedFd>, name: &str) -> &[u8] {
+    fn aim(&mut self, name: &str) {
         self.scratch.clear();
         self.scratch.extend([self.path, "/", name]);
+    }
+
+    fn read(&mut self, tree: &Option<OwnedFd>, name: &str) -> &[u8] {
+        self.aim(name);
         tree.as_ref().and_then(|tree| self.buffer.read(tree, self.scratch.as_str())).unwrap_or_default()
     }
 
     fn number(&mut self, tree: &Option<OwnedFd>, name: &str) -> Option<u64> {
-        files::number(self.read(tree, name).trim_ascii_end())
+        files::number_line(self.read(tree, name))
     }
 
-    pub fn cpu(&mut self) -> Cpu {
-        Cpu { usage: self.number(&self.trees.cpuacct, "cpuacct.usage"), ..Cpu::default() }
+    pub fn cpu(&mut self, kept: &mut Kept) -> Cpu {
+        self.aim("cpuacct.usage");
+        let usage = self.trees.cpuacct.as_ref().and_then(|tree| {
+            files::number_line(self.buffer.read_kept(&mut kept.cpu, kept.allowance, tree, self.scratch.as_str()))
+        });
+        Cpu { usage, ..Cpu::default() }
     }
 
     pub fn limits(&mut self, memory_folder: BorrowedFd<'_>, all: bool) -> Limits {
@@ -79,14 +88,15 @@ impl Files<'_> {
     }
 }
 
-pub fn memory(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
-    let text = buffer.read(folder, c"memory.stat").unwrap_or_default();
+pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
+    let text = buffer.read_kept(&mut kept.memory_stat, kept.allowance, folder, c"memory.stat");
     let [inactive_file, swap] = files::keyed(text, ["total_inactive_file", "total_swap"]);
     let [rss, faults, major_faults] =
         files::keyed_if(detail >= Detail::Brief, text, ["total_rss", "pgfault", "pgmajfault"]);
     let [cache, mapped, active_file] =
         files::keyed_if(detail == Detail::Everything, text, ["total_cache", "total_mapped_file", "total_active_file"]);
-    let usage = buffer.number(folder, c"memory.usage_in_bytes");
+    let usage = buffer.read_kept(&mut kept.memory_usage, kept.allowance, folder, c"memory.usage_in_bytes");
+    let usage = files::number_line(usage);
     let mut memory = Memory {
         usage,
         rss,

@@ -3,10 +3,11 @@
 use std::os::fd::BorrowedFd;
 
 use super::files::{self, Buffer};
+use super::kept::Kept;
 use super::sample::{Cpu, Detail, DiskIo, Limits, Memory, Sample};
 
-pub fn cpu(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Cpu {
-    let text = buffer.read(folder, c"cpu.stat").unwrap_or_default();
+pub fn cpu(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail) -> Cpu {
+    let text = buffer.read_kept(&mut kept.cpu, kept.allowance, folder, c"cpu.stat");
     let [usage] = files::keyed(text, ["usage_usec"]);
     let keys = ["user_usec", "system_usec", "throttled_usec", "nr_periods", "nr_throttled"];
     let [user, system, throttled, periods, throttled_periods] =
@@ -15,9 +16,9 @@ pub fn cpu(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Cpu {
     Cpu { usage, nano_cores: None, user, system, periods, throttled_periods, throttled }
 }
 
-pub fn memory(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
-    let usage = buffer.number(folder, c"memory.current");
-    let text = buffer.read(folder, c"memory.stat").unwrap_or_default();
+pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
+    let usage = files::number_line(buffer.read_kept(&mut kept.memory_usage, kept.allowance, folder, c"memory.current"));
+    let text = buffer.read_kept(&mut kept.memory_stat, kept.allowance, folder, c"memory.stat");
     let [inactive_file] = files::keyed(text, ["inactive_file"]);
     let [rss, cache, faults, major_faults] =
         files::keyed_if(detail >= Detail::Brief || usage.is_none(), text, ["anon", "file", "pgfault", "pgmajfault"]);
@@ -26,7 +27,12 @@ pub fn memory(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail) -> Me
     let mut memory = Memory {
         // The root has no memory.current, and the sum is what v1 counts for its root.
         usage: usage.or_else(|| rss?.checked_add(cache?)),
-        swap: buffer.number(folder, c"memory.swap.current"),
+        swap: files::number_line(buffer.read_kept(
+            &mut kept.swap_usage,
+            kept.allowance,
+            folder,
+            c"memory.swap.current",
+        )),
         rss,
         cache,
         kernel,

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import zlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import orjson
@@ -15,6 +15,7 @@ from kubelet_rs.support.tasks import in_thread
 TEXT, JSON, HTML = "text/plain; charset=utf-8", "application/json", "text/html; charset=utf-8"
 STALL_SECONDS = 60.0
 _PIECE = 256 << 10
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _GZIP = re.compile(r"(?:^|,)\s*gzip\s*(?!\s*;\s*q=0(?:\.0*)?\s*(?:,|$))(?:[,;]|$)", re.IGNORECASE)
 
 
@@ -93,13 +94,27 @@ class Call:
         await self.begin(kind, status=status, length=len(data), headers=headers)
         await self.write(data)
 
+    def _encoding(self) -> dict[str, str]:
+        asked = _GZIP.search(self.request.headers.get("Accept-Encoding", "")[:256])
+        return {"Vary": "Accept-Encoding"} | ({"Content-Encoding": "gzip"} if asked else {})
+
     async def send_page(self, data: bytes, kind: str) -> None:
         """Compressed if the client asks for that."""
-        headers = {"Vary": "Accept-Encoding"}
-        if _GZIP.search(self.request.headers.get("Accept-Encoding", "")[:256]):
-            data = await in_thread(zlib.compress, data, 1, 16 + zlib.MAX_WBITS)
-            headers["Content-Encoding"] = "gzip"
+        if "Content-Encoding" in (headers := self._encoding()):
+            data = await in_thread(zlib.compress, data, 1, _GZIP_FORMAT)
         await self.send(data, kind, headers=headers)
+
+    async def send_pieces(self, pieces: Iterable[bytes], kind: str) -> None:
+        """As `send_page`, for a page that is too large to hold or to write at once."""
+        await self.begin(kind, headers=(headers := self._encoding()))
+        if self.request.method == "HEAD":
+            return
+        packer = zlib.compressobj(1, wbits=_GZIP_FORMAT) if "Content-Encoding" in headers else None
+        for piece in pieces:
+            await self.write(await in_thread(packer.compress, piece) if packer else piece)
+            await asyncio.sleep(0)  # a fast reader never makes a write wait
+        if packer:
+            await self.write(packer.flush())
 
     async def send_json(self, value: object) -> None:
         await self.send_page(orjson.dumps(value), JSON)

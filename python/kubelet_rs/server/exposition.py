@@ -28,6 +28,11 @@ def _memory(column: int) -> int:
         return int(file.read(256).split()[column]) * mmap.PAGESIZE
 
 
+def _open_files() -> int:
+    """Since Linux 6.2, the folder's size is the count."""
+    return os.stat("/proc/self/fd").st_size or len(os.listdir("/proc/self/fd")) - 1
+
+
 def _process(name: str, help: str, read: Callable[[], float], kind: str = "gauge") -> None:
     metrics.ComputedGauge(f"process_{name}", help, kind=kind).read_from(lambda: [((), read())])
 
@@ -35,7 +40,7 @@ def _process(name: str, help: str, read: Callable[[], float], kind: str = "gauge
 _process("cpu_seconds_total", "CPU time of the process.", time.process_time, "counter")
 _process("virtual_memory_bytes", "The size of its address space.", lambda: _memory(0))
 _process("resident_memory_bytes", "Its resident memory.", lambda: _memory(1))
-_process("open_fds", "Its open files.", lambda: len(os.listdir("/proc/self/fd")) - 1)
+_process("open_fds", "Its open files.", _open_files)
 _process("max_fds", "Its limit on open files.", lambda: resource.getrlimit(resource.RLIMIT_NOFILE)[0])
 metrics.gauge("process_start_time_seconds", "When it started.").set(psutil.Process().create_time())
 

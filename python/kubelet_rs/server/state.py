@@ -1,6 +1,6 @@
 """The routes that only read: pods, statistics and metrics."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
 
 from kubelet_rs.model.api import Json
@@ -13,7 +13,7 @@ from kubelet_rs.support import metrics
 class Stats(Protocol):
     async def summary_json(self, only_cpu_and_memory: bool = False) -> bytes: ...
     async def resource_metrics(self) -> bytes: ...
-    async def cadvisor_metrics(self) -> bytes: ...
+    async def cadvisor_metrics(self) -> Iterable[bytes]: ...
     async def volume_and_log_metrics(self) -> bytes: ...
 
 
@@ -65,10 +65,13 @@ def stats_routes(stats: Stats, probes: Callable[[], bytes], slis: Callable[[], b
     async def own() -> bytes:
         return metrics.render() + await stats.volume_and_log_metrics()
 
+    async def cadvisor(call: Call) -> None:
+        await call.send_pieces(await stats.cadvisor_metrics(), CONTENT_TYPE)
+
     return [
         Route("/stats/summary", summary, ("GET", "POST"), ("stats",)),
         _metrics_route("/metrics", own),
-        _metrics_route("/metrics/cadvisor", stats.cadvisor_metrics),
+        Route("/metrics/cadvisor", cadvisor, ("GET", "HEAD"), ("metrics",)),
         _metrics_route("/metrics/resource", stats.resource_metrics),
         _metrics_route("/metrics/probes", probes),
         _metrics_route("/metrics/slis", slis),

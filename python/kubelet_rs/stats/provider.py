@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 import orjson
 
-from kubelet_rs._native import Cgroup, CgroupReader
+from kubelet_rs._native import CadvisorPage, Cgroup, CgroupReader
 from kubelet_rs.cgroups.manager import Cgroups
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json
@@ -65,6 +65,7 @@ class Stats:
         self._entries: dict[str, PodEntry] = {}
         self._updating = asyncio.Lock()
         self._pages: SharedCalls[bytes] = SharedCalls("scrape")
+        self._snapshots: SharedCalls[CadvisorPage] = SharedCalls("scrape")
         self._scrape_thread = ThreadPoolExecutor(1, thread_name_prefix="scrape")
         self._urgent_thread = ThreadPoolExecutor(1, thread_name_prefix="pressure")
 
@@ -162,14 +163,14 @@ class Stats:
 
         return await self._in_thread(write)
 
-    async def cadvisor_metrics(self) -> bytes:
-        return await self._pages.call("cadvisor", self._cadvisor_metrics)
+    async def cadvisor_metrics(self) -> Iterable[bytes]:
+        return await self._snapshots.call("cadvisor", self._cadvisor_metrics)
 
-    async def _cadvisor_metrics(self) -> bytes:
+    async def _cadvisor_metrics(self) -> CadvisorPage:
         entries = await self._roster()
         node_info = self._node.current().get("status", {}).get("nodeInfo", {})
 
-        def write() -> bytes:
+        def write() -> CadvisorPage:
             more = series.machine(node_info, ["/", *self._figures.folders(), self._config.paths.pod_logs])
             return self._reader.cadvisor_metrics(self._figures.cgroups + _cgroups(entries, sandboxes=True), more)
 

@@ -64,7 +64,7 @@ def test_resource_metrics_are_the_go_kubelets(tree):
 
 
 def test_cadvisor_metrics_are_the_go_kubelets(tree):
-    ours = parse_metrics(reader(tree).cadvisor_metrics(sampled(), {}))
+    ours = parse_metrics(b"".join(reader(tree).cadvisor_metrics(sampled(), {})))
     theirs = parse_metrics((SAMPLES / "metrics-cadvisor.txt").read_bytes())
     theirs = {key: value for key, value in theirs.items() if ("container", "main") in key[1]}
     always_zero = {"container_cpu_load_average_10s", "container_cpu_load_d_average_10s", "container_tasks_state"}
@@ -78,7 +78,7 @@ def test_cadvisor_metrics_are_the_go_kubelets(tree):
 def test_pressure_can_be_turned_off(tree):
     entry = reader(tree, pressure=False).summarize(sampled(), "now", True)[2]
     assert ("psi" in entry["cpu"], "psi" in entry["memory"], "io" in entry) == (False, False, False)
-    assert b"container_pressure" not in reader(tree, pressure=False).cadvisor_metrics(sampled(), {})
+    assert b"container_pressure" not in b"".join(reader(tree, pressure=False).cadvisor_metrics(sampled(), {}))
 
 
 def test_a_vanished_cgroup_costs_only_its_own_figures(tree):
@@ -123,7 +123,7 @@ def test_a_sandbox_has_the_traffic_of_its_process(tree):
 
 def test_labels_stay_text(tree):
     cgroup = Cgroup("container", SAMPLE_CONTAINER, 0, image='a"b\\c\nd')
-    series = parse_metrics(reader(tree).cadvisor_metrics([cgroup], {}))
+    series = parse_metrics(b"".join(reader(tree).cadvisor_metrics([cgroup], {})))
     assert values(series, "container_memory_rss", image='a\\"b\\\\c\\nd') == [122880]
 
 
@@ -143,8 +143,21 @@ def test_damaged_files_never_fail_a_scrape(tree, seed):
         noise = chance.choice([b"", b"\n", b" ", b"=", b"9" * 19, b"max", chance.randbytes(8)])
         file.write_bytes(chance.choice([text, text[:at], text[:at] + noise + text[at:]]))
     assert reader(tree).summarize(sampled(), "now", True)[1]["memory"]["workingSetBytes"] == 5115904
-    for page in (reader(tree).resource_metrics, reader(tree).cadvisor_metrics):
-        assert min(parse_metrics(page(sampled(), {})).values()) >= 0
+    for page in (reader(tree).resource_metrics(sampled(), {}), b"".join(reader(tree).cadvisor_metrics(sampled(), {}))):
+        assert min(parse_metrics(page).values()) >= 0
+
+
+def test_a_long_page_comes_in_bounded_pieces_and_each_reader_gets_all_of_it(tree):
+    cgroups = [Cgroup("container", SAMPLE_CONTAINER, 0, pod=f"web-{number}") for number in range(600)]
+    page = reader(tree).cadvisor_metrics(cgroups, {})
+    pieces, others = zip(*zip(page, page, strict=True), strict=True)
+    assert pieces == others
+    assert len(pieces) > 20
+    assert max(map(len, pieces)) < 140 << 10
+    heads = [line for line in b"".join(pieces).splitlines() if line.startswith(b"# TYPE")]
+    one = b"".join(reader(tree).cadvisor_metrics(cgroups[:1], {}))
+    assert heads == [line for line in one.splitlines() if line.startswith(b"# TYPE")]
+    assert len(parse_metrics(b"".join(pieces))) == (len(parse_metrics(one)) - 1) * 600 + 1
 
 
 V1_FILES = {
@@ -185,7 +198,7 @@ def test_v1_is_read_from_each_controllers_tree(tree):
         "pageFaults": 7,
         "majorPageFaults": 2,
     }
-    series = parse_metrics(sweeper.cadvisor_metrics(cgroups, {}))
+    series = parse_metrics(b"".join(sweeper.cadvisor_metrics(cgroups, {})))
     expected = {
         "cpu_user_seconds_total": [1],
         "cpu_cfs_throttled_seconds_total": [0.25],

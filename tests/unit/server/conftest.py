@@ -68,10 +68,11 @@ class Statistics:
     async def summary_json(self, only_cpu_and_memory=False):
         return b'{"brief":%d}' % only_cpu_and_memory
 
-    async def cadvisor_metrics(self):
+    async def resource_metrics(self):
         return self.page
 
-    resource_metrics = cadvisor_metrics
+    async def cadvisor_metrics(self):
+        return [self.page[at : at + 100_000] for at in range(0, len(self.page), 100_000)]
 
     async def volume_and_log_metrics(self):
         return b""

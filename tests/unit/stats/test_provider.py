@@ -194,7 +194,7 @@ async def test_two_pods_of_one_name_make_one_resource_series(rig):
 
 
 async def test_cadvisor_metrics_name_the_sandbox_image_and_the_machine(rig):
-    series = parse_metrics(await rig.stats.cadvisor_metrics())
+    series = parse_metrics(b"".join(await rig.stats.cadvisor_metrics()))
     assert values(series, "container_memory_rss", image="pause:9", name=SANDBOX_ID, container="") == [122880]
     assert values(series, "container_memory_rss", id="/kubepods.slice") == [176128]
     assert values(series, "machine_cpu_cores", boot_id="boot") == [os.cpu_count()]
