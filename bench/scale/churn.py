@@ -1,0 +1,57 @@
+"""Let pods come and go on a simulated node, in waves, and compare what the agent holds after the first and the last."""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+
+from kube import Kubelet, wait_for
+from measure import PODS, SCRAPES, status_mib
+from simulated import Node
+
+MOST_GROWTH = 1.05
+
+
+def scrape():
+    return [Kubelet.request(path)[1] for path in (*SCRAPES, "/metrics/probes")]
+
+
+def holdings(node):
+    pages, profile = scrape()[1:], Kubelet.request("/debug/pprof/goroutine?debug=1")[1]
+    time.sleep(2)  # for those requests' connections to end
+    process = Path(f"/proc/{node.agent[0]}")
+    links = [str(link.readlink()) for link in (process / "fd").iterdir()]
+    return {
+        "rss_mib": round(status_mib(node.agent, "VmRSS"), 1),
+        "tasks": profile.count(b"[task "),
+        "sockets": sum(link.startswith("socket:") for link in links),
+        "descriptors": len(links),
+        "series": sum(not line.startswith(b"#") for page in pages for line in page.splitlines()),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kubelet", required=True)
+    parser.add_argument("--pods", type=int, default=200, help="pods in a wave")
+    parser.add_argument("--waves", type=int, default=10)
+    options = parser.parse_args()
+    node, rows = Node(options.kubelet), []
+    for wave in range(1, options.waves + 1):
+        node.fill([f"service-{wave}-{number}" for number in range(options.pods)], 600)
+        scrape()
+        node.call("DELETE", PODS)
+        wait_for(lambda: len(node.gone) == len(node.ready), "the pods to go", 600)
+        wait_for(lambda: not any(Path("/var/lib/kubelet/pods").iterdir()), "their folders to go", 600)
+        if wave in (1, options.waves):
+            time.sleep(65)  # every periodic job has then run, and events are sent
+        rows.append(holdings(node))
+        print(json.dumps({"pods": wave * options.pods} | rows[-1]), flush=True)
+    first, last = rows[0], rows[-1]
+    grown = [name for name in first if last[name] > first[name] * (MOST_GROWTH if name == "rss_mib" else 1)]
+    sys.exit(f"grown: {', '.join(grown)}" if grown else 0)
+
+
+if __name__ == "__main__":
+    main()

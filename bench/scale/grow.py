@@ -1,0 +1,88 @@
+"""Grow a simulated node step by step, as far as the kubelet goes, and print one JSON object for each step."""
+
+import argparse
+import http.client
+import json
+import multiprocessing
+import random
+import statistics
+import sys
+import time
+
+from kube import Kubelet, wait_for
+from measure import PODS, SCRAPES, cpu_seconds, status_mib
+from simulated import Node
+
+
+def millicores(node, seconds, scrape=()):
+    before, began = cpu_seconds(node.agent), time.monotonic()
+    for tick in range(seconds // 15):
+        for path in scrape:
+            assert Kubelet.request(path)[0] == 200, path
+        time.sleep(max(0, began + 15 * (tick + 1) - time.monotonic()))
+    return (cpu_seconds(node.agent) - before) / (time.monotonic() - began) * 1000
+
+
+def slowest_answer(seconds):
+    """Of /healthz, asked every 10 ms: the longest stall of the event loop, and any wait for a core on top."""
+    connection, slowest, end = http.client.HTTPConnection("127.0.0.1", 10248), 0, time.monotonic() + seconds
+    while (asked := time.monotonic()) < end:
+        connection.request("GET", "/healthz")
+        connection.getresponse().read()
+        slowest = max(slowest, time.monotonic() - asked)
+        time.sleep(0.01)
+    return slowest
+
+
+def latencies(node, prefix, rounds):
+    took = {"start": [], "exit": [], "delete": []}
+    for name in (f"{prefix}-{number}" for number in range(rounds)):
+        for kind, cause, effects in (
+            ("start", lambda name: node.create(name, restartPolicy="Never"), node.ready),
+            ("exit", node.kill, node.failed),
+            ("delete", lambda name: node.call("DELETE", f"{PODS}/{name}"), node.gone),
+        ):
+            time.sleep(random.uniform(0, 0.5))
+            began = time.monotonic()
+            cause(name)
+            took[kind].append(wait_for(lambda e=effects, n=name: e.get(n), f"the {kind}", 120, 0.02) - began)
+    return {f"{kind}_p50_ms": statistics.median(seconds) * 1000 for kind, seconds in took.items()}
+
+
+def step(node, have, want, options, helper):
+    before, began = cpu_seconds(node.agent), time.monotonic()
+    node.fill([f"service-{number}" for number in range(have, want)], options.patience)
+    took, used = time.monotonic() - began, cpu_seconds(node.agent) - before
+    figures = {"pods": want, "fill_s": took, "fill_agent_cpu_s": used}
+    time.sleep(5)
+    figures["quiet_agent_millicores"] = millicores(node, options.seconds)
+    figures["scraped_agent_millicores"] = millicores(node, options.seconds, SCRAPES)
+    figures["rss_mib"] = status_mib(node.agent, "VmRSS")
+    watching = helper.apply_async(slowest_answer, [options.seconds])
+    millicores(node, 15, SCRAPES)
+    figures |= latencies(node, f"sample-{want}", options.rounds)
+    figures["slowest_healthz_ms"] = watching.get() * 1000
+    return {name: round(value, 1) for name, value in figures.items()} | {"node_ready": node.is_ready()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kubelet", default="kubelet", help="the command to measure (default: the Go kubelet)")
+    parser.add_argument("--pods", type=int, nargs="+", default=[250, 1000, 2500, 10_000])
+    parser.add_argument("--rounds", type=int, default=9, help="samples of each latency")
+    parser.add_argument("--seconds", type=int, default=60, help="length of each steady window")
+    parser.add_argument("--patience", type=int, default=600, help="seconds that a step's pods get to be Ready")
+    options = parser.parse_args()
+    helper = multiprocessing.get_context("fork").Pool(1)  # before there are threads
+    node = Node(options.kubelet)
+    for have, want in zip([0, *options.pods], options.pods, strict=False):
+        try:
+            print(json.dumps(step(node, have, want, options, helper)), flush=True)
+        except TimeoutError as error:
+            ready = sum(name.startswith("service-") for name in list(node.ready))
+            print(f"{options.kubelet} stopped at {ready} of {want} pods Ready: {error}", file=sys.stderr)
+            break
+
+
+if __name__ == "__main__":
+    main()

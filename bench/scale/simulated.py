@@ -1,0 +1,81 @@
+"""A lab's node on the simulator, with one kubelet. The lab's end stops the processes that this starts."""
+
+import http.client
+import json
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import grpc
+from kube import NODE, NODE_IP, Api, Kubelet, condition, wait_for
+from measure import PODS, family, proto, service_pod
+
+SOCKET = "/run/simulator.sock"
+# The default rate limits would measure themselves. Both kubelets get the same.
+SETTINGS = {"maxPods": 20_000, "kubeAPIQPS": 1000, "kubeAPIBurst": 1000}
+
+
+class Node:
+    def __init__(self, command):
+        self.api, self.kubelet = Api(), Kubelet(command)
+        subprocess.Popen([sys.executable, Path(__file__).with_name("simulator.py"), SOCKET], stdout=subprocess.DEVNULL)
+        wait_for(Path(SOCKET).exists, "the simulator")
+        self.kubelet.start(containerRuntimeEndpoint=f"unix://{SOCKET}", **SETTINGS)
+        wait_for(self.is_ready, "the node")
+        self.agent = family(self.kubelet.process.pid)
+        site = {"metadata": {"name": "site"}, "data": {"index.html": "old"}}
+        self.api.call("POST", "/api/v1/namespaces/default/configmaps", site)
+        self._connection = None
+        self.ready, self.failed, self.gone, self.containers = {}, {}, {}, {}
+        """When the watch first showed each pod so; its container's ID. Whole pods would not fit in memory."""
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def is_ready(self):
+        return condition(self.api.get(f"/api/v1/nodes/{NODE}"))
+
+    def _follow(self):
+        for kind, item in self.api.watch(PODS):
+            name, now = item["metadata"]["name"], time.monotonic()
+            if kind == "DELETED":
+                self.gone[name] = now
+            elif condition(item):
+                self.containers[name] = item["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
+                self.ready.setdefault(name, now)
+            elif any("terminated" in each["state"] for each in item["status"].get("containerStatuses", ())):
+                self.failed.setdefault(name, now)
+
+    def call(self, method, path, body=None):
+        """On one connection, since a handshake costs more than a request."""
+        for last_try in (False, True):
+            self._connection = self._connection or http.client.HTTPSConnection(NODE_IP, 6443, context=self.api.tls)
+            try:
+                self._connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
+                reply = self._connection.getresponse()
+            except (OSError, http.client.HTTPException):
+                self._connection = None
+                if last_try:
+                    raise
+            else:
+                text = reply.read()
+                assert reply.status < 300, text
+                return
+
+    def create(self, name, **spec):
+        pod = service_pod(name)
+        pod["spec"] |= spec
+        pod["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "0", "memory": "1Mi"}
+        self.call("POST", PODS, pod)
+
+    def fill(self, names, patience, in_flight=200):
+        """Raises TimeoutError."""
+        deadline, before = time.monotonic() + patience, len(self.ready)
+        for count, name in enumerate(names):
+            wait_for(lambda n=count: len(self.ready) - before > n - in_flight, "pods", deadline - time.monotonic())
+            self.create(name)
+        wait_for(lambda: len(self.ready) - before >= len(names), "pods", deadline - time.monotonic())
+
+    def kill(self, name):
+        with grpc.insecure_channel(f"unix://{SOCKET}") as channel:
+            channel.unary_unary("/runtime.v1.RuntimeService/ExecSync")(proto((1, self.containers[name])))
