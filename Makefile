@@ -7,7 +7,7 @@ SOURCES := pyproject.toml Cargo.toml Cargo.lock $(shell find python rust -type f
 need = @command -v $(1) >/dev/null || { echo "make: $(2) is required, and $(1) is not on the PATH" >&2; exit 1; }
 as-root = @[ "$$(id -u)" = 0 ] || { echo "make: this runs containers, so it needs root" >&2; exit 1; }
 
-.PHONY: demo test lint unit acceptance test-vm chaos test-extended conformance bench wheel cluster-tools clean
+.PHONY: demo test lint unit acceptance test-vm chaos test-extended conformance cluster bench wheel cluster-tools clean
 
 demo: $(AGENT)
 	$(as-root)
@@ -50,8 +50,10 @@ test-extended: cluster-tools $(AGENT)
 	tests/lab/suite $(AGENT) tests/extended/test_*.py
 
 conformance: cluster-tools $(AGENT)
-	-LAB_NAME=conformance-go tests/conformance/run kubelet
-	tests/conformance/run $(AGENT)
+	tests/conformance/compare $(AGENT)
+
+cluster: cluster-tools $(AGENT)
+	tests/cluster/run $(AGENT)
 
 bench: cluster-tools $(AGENT)
 	$(TOOLS)/pytest bench/test_hot_paths.py

@@ -24,7 +24,7 @@ def holdings(node):
     links = [str(link.readlink()) for link in (process / "fd").iterdir()]
     return {
         "rss_mib": round(status_mib(node.agent, "VmRSS"), 1),
-        "tasks": profile.count(b"[task "),
+        "tasks": sum(int(entry.split()[0]) for entry in profile.split(b"\n\n") if b"[task " in entry),
         "sockets": sum(link.startswith("socket:") for link in links),
         "descriptors": len(links),
         "series": sum(not line.startswith(b"#") for page in pages for line in page.splitlines()),

@@ -107,7 +107,7 @@ async def _pod_parts(
         health=health,
         node=node,
         index=index,
-        recorder=recorder,
+        recorder=ProbeNotes(index, recorder),
         advertise=node.set_extended_resources,
         retry=index.inputs_changed,
     )
@@ -142,12 +142,12 @@ async def _pod_parts(
 
 
 async def _serve(parts: Parts, loops: Supervisor, node: Node, index: Index, stats: Stats, pods: PodManager) -> None:
-    config, tls = parts.config, None
+    config, tls, certified = parts.config, None, None
     if config.enable_server:
         certificate = ServingCertificate(config, parts.client, node.addresses)
         await certificate.start()
         loops.keep(certificate.run())
-        tls = certificate.context
+        tls, certified = certificate.context, certificate.made
     server = Server(
         config,
         client=parts.client,
@@ -163,7 +163,7 @@ async def _serve(parts: Parts, loops: Supervisor, node: Node, index: Index, stat
     for path, handler in handlers.items():
         server.add_json_route(path, "proxy", handler)
     await server.start()
-    loops.keep(server.run(), serve_locally(config.paths.socket, handlers))
+    loops.keep(server.run(certified), serve_locally(config.paths.socket, handlers))
     if config.tracing_endpoint:
         from kubelet_rs.server.otlp import run_exporter
 

@@ -41,6 +41,8 @@ def certificate_names(addresses: list[Json]) -> frozenset[str]:
 class ServingCertificate:
     context: ssl.SSLContext
     """For the listener, from `start` on."""
+    made: asyncio.Event
+    """Not set while the self-signed certificate is still to be made. Until then, callers should be left waiting."""
 
     def __init__(self, config: Config, client: ApiClient | None, addresses: Callable[[], list[Json]]) -> None:
         self._config, self._addresses = config, addresses
@@ -53,21 +55,28 @@ class ServingCertificate:
         self._authorities: bytes | None = None
         self._trusted_since = 0.0
         self._newest: ssl.SSLContext | None = None
+        self.made = asyncio.Event()
 
     async def start(self) -> None:
         """Raises ConfigError."""
         if self._signer:
             self._pair = await in_thread(self._store.load)
-        elif not self._config.tls_cert_file and not os.path.exists(self._certificate.file):
-            await self._sign_own()
-        if not self._pair and (self._config.tls_cert_file or not self._signer):
+        if not self._pair and (
+            self._config.tls_cert_file or (not self._signer and os.path.exists(self._certificate.file))
+        ):
             self._pair = await in_thread(store.read_pair, self._certificate, self._key)
+        if self._pair or self._signer:
+            self.made.set()
         self._authorities = await self._read_authorities()
         self.context = self._build(b"", self._authorities)
         self.context.sni_callback = self._hand_over
         self._use(self._pair, self._authorities)
 
     async def run(self) -> None:
+        """Raises ConfigError if the self-signed certificate cannot be made."""
+        if not self.made.is_set():
+            await self._sign_own()
+            self.made.set()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(store.follow([self._client_ca.file], self._reload_authorities), name="client-ca")
             if signer := self._signer:
@@ -137,4 +146,5 @@ class ServingCertificate:
             await in_thread(save, await store.generate({"node": self._config.node_name}))
         except (OSError, ProgramError) as error:
             raise ConfigError(f"{self._certificate.file}: cannot make a self-signed certificate: {error}") from None
+        self._use(await in_thread(store.read_pair, self._certificate, self._key), self._authorities)
         log.info("Made a self-signed serving certificate", file=self._certificate.file)

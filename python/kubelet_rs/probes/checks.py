@@ -6,6 +6,7 @@ descriptors, a probe that cannot be built) is UNKNOWN, which counts neither for 
 
 import abc
 import errno
+import os
 import ipaddress
 import os
 import ssl
@@ -25,6 +26,7 @@ from kubelet_rs.transport.rpc import Channel, RpcError
 
 SUCCESSFUL, FAILED, UNKNOWN = "successful", "failed", "unknown"
 _OWN_TROUBLE = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL, errno.ENOSPC})
+_OWN_TROUBLE_TEXTS = tuple(map(os.strerror, _OWN_TROUBLE))
 _HEALTH_TYPES = ("grpc.health.v1.HealthCheckRequest", "grpc.health.v1.HealthCheckResponse")
 
 
@@ -198,7 +200,11 @@ class _Grpc(Check):
                     FAILED, f"error: this server does not implement the grpc health protocol: {error.details}"
                 )
             if error.code == "UNAVAILABLE":
-                return Outcome(FAILED, f'failed to connect service "{self._address}": {error.details}')
+                # gRPC gives the system's error only as text.
+                ours = error.details.startswith("failed to connect") and error.details.endswith(_OWN_TROUBLE_TEXTS)
+                return Outcome(
+                    UNKNOWN if ours else FAILED, f'failed to connect service "{self._address}": {error.details}'
+                )
             return Outcome(FAILED, f"error: health rpc probe failed: {error}")
         finally:
             await channel.close()

@@ -121,8 +121,15 @@ class Server:
             bound.pop_all()
         log.info("Listening", ports=[port for _, port, _, _ in ports])
 
-    async def run(self) -> None:
+    async def run(self, certified: asyncio.Event | None = None) -> None:
+        """Callers of the HTTPS port wait in its backlog until `certified` is set."""
+
+        async def accept(listener: Listener) -> None:
+            if certified and listener is self._listeners[0]:
+                await certified.wait()
+            await listener.run()
+
         async with asyncio.TaskGroup() as group:
             for listener in self._listeners:
-                group.create_task(listener.run(), name="server/accept")
+                group.create_task(accept(listener), name="server/accept")
             await asyncio.Event().wait()

@@ -84,6 +84,9 @@ class Meter:
         except OSError as error:
             log.v(4, "Cannot measure disk use", path=self.path, err=error)
             self.reading = None
+        except Exception as error:  # else the rest of its batch would count as busy for ever
+            log.exception("Cannot measure disk use", error, path=self.path)
+            self.reading = None
         self.taken = time.monotonic()
         self.cost, self.busy = self.taken - began, False
 

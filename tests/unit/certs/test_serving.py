@@ -31,6 +31,7 @@ async def serve(tmp_path, spawn):
         )
         await serving.start()
         spawn(serving.run())
+        await serving.made.wait()
         listeners.append(await asyncio.start_server(greet, "127.0.0.1", 0, ssl=serving.context))
         address = listeners[-1].sockets[0].getsockname()
 
@@ -70,6 +71,24 @@ async def test_a_self_signed_certificate_vouches_for_the_nodes_name_and_is_kept(
     trust = client_context((tmp_path / "kubelet.crt").read_bytes(), b"")
     assert await (await serve())(tls=trust, name="n") == ("stranger", {"n"})
     assert (tmp_path / "kubelet.key").stat().st_mode & 0o777 == 0o600
+
+
+async def test_start_up_does_not_wait_for_the_self_signed_certificate_and_a_failure_to_make_it_is_fatal(tmp_path):
+    (tmp_path / "file").touch()
+    serving = ServingCertificate(Config(hostname_override="n", cert_dir=str(tmp_path / "file/pki")), None, list)
+    await serving.start()
+    assert not serving.made.is_set()
+    with pytest.raises(ConfigError, match="cannot make a self-signed certificate"):
+        await serving.run()
+
+
+@pytest.mark.parametrize("suite", ["TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_RSA_WITH_AES_128_GCM_SHA256"])
+async def test_the_self_signed_certificate_serves_tls12_with_only_rsa_ciphers(serve, tmp_path, suite):
+    visit = await serve(tls_cipher_suites=(suite,))
+    trust = client_context((tmp_path / "kubelet.crt").read_bytes(), b"")
+    trust.maximum_version = ssl.TLSVersion.TLSv1_2
+    trust.set_ciphers("ALL")
+    assert await visit(tls=trust, name="n") == ("stranger", {"n"})
 
 
 async def test_new_files_reach_clients_that_send_no_name_and_a_removed_authority_is_shut_out(serve, tmp_path):

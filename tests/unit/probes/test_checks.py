@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import resource
 import socket
 import threading
 import time
@@ -12,7 +13,7 @@ from kubelet_rs.probes import sockets
 from kubelet_rs.probes.checks import FAILED, PASSED, SUCCESSFUL, UNKNOWN, Tools, prepare
 from kubelet_rs.probes.hooks import HookError, run_hook
 from kubelet_rs.support.tasks import Scope
-from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.transport.rpc import Channel, RpcError
 
 HOSTS = pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 
@@ -105,6 +106,19 @@ async def test_our_own_trouble_is_not_the_containers(check, cri, web, monkeypatc
         patch.setattr(socket, "socket", exhausted)
         outcome = check(web.get())
     assert (await outcome).result == UNKNOWN
+
+
+async def test_a_grpc_probe_has_not_failed_when_we_are_out_of_descriptors(check, closed_port):
+    runtimes = Channel("/nowhere")  # as in the agent, gRPC's own descriptors exist
+    assert (await check({"grpc": {"port": closed_port}})).result == FAILED
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+    try:
+        outcome = await check({"grpc": {"port": closed_port}})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert outcome.result == UNKNOWN
+    await runtimes.close()
 
 
 async def test_without_the_gate_a_command_that_runs_out_of_time_has_not_failed(cri):
