@@ -1,4 +1,4 @@
-"""A frozen runtime, a full disk, truncated state and a stuck pod. Steps of the clock are in tests/vm."""
+"""A frozen or forgetful runtime, a full disk, truncated state and a stuck pod. Steps of the clock are in tests/vm."""
 
 import contextlib
 import errno
@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import grpc
 import pytest
 from kube import IDLE, condition, container, pids_with, pod
 from machine import (
@@ -19,12 +20,14 @@ from machine import (
     alive,
     assert_released,
     conditions,
+    cri,
     eventually,
     holds,
     identities,
     kill_container,
     restart,
     restarted,
+    runtime_down,
     write_static_pod,
 )
 from proxies import RuntimeProxy
@@ -76,6 +79,23 @@ def test_a_frozen_runtime_costs_no_pod_and_its_backlog_runs_once(api, ns):
     ns.gone("doomed")
     assert_released(doomed)
     assert_undisturbed(ns, steady, records)
+
+
+def test_a_container_whose_state_the_runtime_has_lost_is_replaced_and_not_taken_for_done(kubelet, ns):
+    """containerd cannot read the state of a task that is paused while it starts."""
+    item = ns.start(pod("lost", container("trap 'exit 0' TERM; sleep 86400 & wait"), restartPolicy="OnFailure"))
+    identity = alive(item)[1].id
+    kubelet.stop()
+    subprocess.run(["ctr", "-n", "k8s.io", "task", "pause", identity], check=True)
+    with runtime_down():
+        pass
+    subprocess.run(["ctr", "-n", "k8s.io", "task", "resume", identity], check=True)
+    # Waiting would be no use: the container runs, yet the runtime goes on refusing to look.
+    holds(lambda: len(alive(item)) == 1, "the state to stay unknown")
+    with pytest.raises(grpc.RpcError, match="CONTAINER_UNKNOWN"):
+        cri("RuntimeService/ExecSync", (1, identity), (2, "true"))
+    kubelet.start()
+    ns.until("lost", restarted(1), "a second run")
 
 
 def fill(folder):

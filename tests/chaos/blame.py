@@ -1,8 +1,9 @@
-"""Which of containerd's calls a kill cut short, by containerd's own log. Nothing else excuses any damage.
+"""What a kill cost containerd, by containerd's own log. Nothing else excuses any damage.
 
-containerd does not undo such a call in full, whether it died itself or its caller did. It can leave a shim, a network
+It does not fully undo a call that is cut short, whether it died itself or its caller did. It can leave a shim, a network
 namespace or an address that no CRI call shows or removes. It can kill a container that it has only just started,
-or refuse to remove one until it is itself restarted.
+or refuse to remove one until it is itself restarted. When it comes back, it can lack the exit code of a container that
+ended meanwhile, or fail to read a container's state. It never reads that again, so a kubelet can only replace it.
 """
 
 import os
@@ -19,8 +20,19 @@ ID = re.compile(r"[0-9a-f]{64}")
 _CALL = re.compile(
     r'time="(\S+)" level=\w+ msg="((?:Run|Stop|Remove)PodSandbox|(?:Create|Start|Stop|Remove)Container) (.*)'
 )
-_UNREAD = 1.0
-"""A request can wait this long in the socket, and outlive the agent that sent it."""
+_EXIT = re.compile(r'time="(\S+)" .*received (?:container )?exit event container_id:\W*(\w+)')
+_LAG = 1.0
+"""How long a request can wait in the socket, or an exit code for its checkpoint."""
+
+
+def _moment(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def _outages(victim):
+    """From each kill until the victim was free to start again."""
+    found = re.findall(rf"chaos: killed {victim} at (\S+) for (\S+)", Kubelet.log.read_text())
+    return [(float(at), float(at) + float(seconds)) for at, seconds in found]
 
 
 class Call(NamedTuple):
@@ -32,10 +44,8 @@ class Call(NamedTuple):
 class Blame:
     def __init__(self):
         self.cut, self._names, self._sandboxes, self._refused = [], {}, {}, set()
-        kills = [
-            float(at) for at in re.findall(r"chaos: killed (?:agent|containerd) at (\S+)", Kubelet.log.read_text())
-        ]
-        self._lost_ends = set()
+        self._lost_ends, self._unreadable = set(), set()
+        deaths, outages = [at for at, _ in _outages("containerd")], _outages("(?:agent|containerd)")
         pending = defaultdict(list)  # a new agent may repeat a call that is still under way; its own ends first
         for line in RUNTIME_LOG.read_text(errors="replace").splitlines():
             if 'msg="starting containerd"' in line:
@@ -44,11 +54,16 @@ class Blame:
                 self._refused.clear()
             elif lost := re.search(r'"cleaning leaked shim process" id=(\w+)', line):
                 self._lost_ends.add(lost[1])
+            elif ending := _EXIT.match(line):
+                if any(-_LAG < death - _moment(ending[1]) < _LAG for death in deaths):
+                    self._lost_ends.add(ending[2])
+            elif unreadable := re.search(r"Failed to load (?:container|sandbox) status for \W*(\w+)", line):
+                self._unreadable.add(unreadable[1])
             elif refused := re.search(r"RemoveContainer .* cannot delete running task (\w+)", line):
                 pending.pop(("RemoveContainer", refused[1]), None)
                 self._refused.add(refused[1])
             elif found := _CALL.match(line):
-                at, method, text = datetime.fromisoformat(found[1]).timestamp(), found[2], found[3]
+                at, method, text = _moment(found[1]), found[2], found[3]
                 key = method, *re.findall(r"\{Name:[^}]*\}|[0-9a-f]{64}", re.split(" returns | failed", text)[0])
                 if " returns " in text:
                     del pending[key][-1:]
@@ -58,7 +73,7 @@ class Blame:
                 elif (
                     pending[key]
                     and (begun := pending[key].pop())
-                    and any(begun[0] - _UNREAD <= kill <= at for kill in kills)
+                    and any(kill <= at and begun[0] <= back + _LAG for kill, back in outages)
                 ):
                     self.cut.append(Call(method, text, text.partition("error=")[2]))
 
@@ -79,8 +94,12 @@ class Blame:
         return set(filter(self.touched, self._refused))
 
     def lost_ends(self, name):
-        """How many runs of POD.NAME had lost their task when containerd came back, and so their exit code."""
+        """How many runs of POD.NAME ended as containerd died or while it was down, which can cost their exit code."""
         return sum(self._names.get(each) == name for each in self._lost_ends)
+
+    def unreadable(self, name):
+        """How often containerd came back without the state of POD.NAME or of its sandbox."""
+        return sum(self._names.get(each) in (name, name.partition(".")[0]) for each in self._unreadable)
 
     def announced(self, identity):
         return identity in self._names

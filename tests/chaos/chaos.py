@@ -20,7 +20,7 @@ from pathlib import Path
 import grpc
 import leaks
 from blame import RUNTIME_LOG, Blame
-from churn import LEDGERS, Churn, Cluster
+from churn import LEDGERS, PATIENCE, Churn, Cluster
 from kube import Kubelet, pids_with, wait_for
 from machine import NODE_PATH, healthy
 
@@ -28,6 +28,10 @@ SECONDS_PER_KILL, CHURNERS = 5, 4
 # The API server takes longest to come back, and no pod comes or goes without it.
 ROTA = ["agent", "containerd"] * 4 + ["API server"] + ["agent"] * 3
 MARKERS = {"containerd": "containerd\0--config\0", "API server": "kube-apiserver\0--etcd-servers\0"}
+# A containerd that starts gives up on a shim that takes seconds to answer, as on a busy machine, and kills its pod.
+PATIENT_RUNTIME = "\n[timeouts]\n" + "".join(
+    f'"io.containerd.timeout.{name}" = "2m"\n' for name in ("shim.load", "shim.cleanup", "shim.shutdown", "task.state")
+)
 
 
 class Killer:
@@ -43,16 +47,18 @@ class Killer:
             self.check_agent()
             at = time.time()
             self.kubelet.stop(signal.SIGKILL)
+            time.sleep(downtime)
         else:
             if victim == "API server":
                 self.cluster.call("GET", NODE_PATH)
             # The lab starts it again. The oldest match is the service; a younger one is its child before an exec.
-            os.kill(wait_for(lambda: pids_with(MARKERS[victim]), f"{victim} to run")[0], signal.SIGKILL)
+            pid = wait_for(lambda: pids_with(MARKERS[victim]), f"{victim} to run", PATIENCE)[0]
             at = time.time()
+            os.kill(pid, signal.SIGKILL)
+            wait_for(lambda: pid not in pids_with(MARKERS[victim]), f"{victim} to die", PATIENCE)
         self.kills[victim] += 1
         with Kubelet.log.open("a") as log:
-            print(f"--- chaos: killed {victim} at {at:.3f}", file=log)
-        time.sleep(downtime)
+            print(f"--- chaos: killed {victim} at {at:.3f} for {time.time() - at:.3f} s", file=log)
         if victim == "agent":
             self.kubelet.spawn("--v=2")
 
@@ -88,13 +94,13 @@ def await_clean_up(killer, churn):
         if wedged := Blame().wedged():
             churn.excused["container held until a restart"] += len(wedged)
             killer.kill("containerd", 0)
-            wait_for(lambda: not Blame().wedged(), "containerd to start")
+            wait_for(lambda: not Blame().wedged(), "containerd to start", PATIENCE)
         with contextlib.suppress(grpc.RpcError):
             return not churn.cluster.pods() and not leaks.find()[0]
         return False
 
     with contextlib.suppress(TimeoutError):
-        wait_for(clean, "the clean-up", 150, every=1)
+        wait_for(clean, "the clean-up", PATIENCE, every=1)
 
 
 def keep_logs():
@@ -120,8 +126,10 @@ def main():
 
     kubelet, cluster = Kubelet(options.kubelet), Cluster()
     killer, churn, faults = Killer(kubelet, cluster), Churn(cluster), cluster.faults
-    kubelet.start("--v=2")
-    wait_for(lambda: (node := cluster.call("GET", NODE_PATH)) and healthy(node), "the node to be healthy", 90)
+    with Path("/run/lab/containerd.toml").open("a") as config:
+        config.write(PATIENT_RUNTIME)
+    kubelet.spawn("--v=2")
+    wait_for(lambda: (node := cluster.call("GET", NODE_PATH)) and healthy(node), "the node to be healthy", PATIENCE)
     with churn.witnesses():
         storm(killer, churn, options.seed, options.seconds)
     await_clean_up(killer, churn)

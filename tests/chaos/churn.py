@@ -96,13 +96,23 @@ def ledger(name):
     return " ".join(lines(LEDGERS / name))
 
 
-def _less_starts(story, most):
-    """The ledger without up to so many runs that were killed with no signal to stop."""
-    words = story.split()
-    killed = [at for at, word in enumerate(words) if word == "start" and words[at + 1 : at + 2] != ["term"]]
-    for count in range(1, most + 1):
-        for left_out in itertools.combinations(killed, count):
-            yield " ".join(word for at, word in enumerate(words) if at not in left_out)
+def _less_runs(story, unsignalled, others):
+    """The ledger without up to so many runs that ended with no signal to stop, and so many more of any kind."""
+    runs = re.findall(r"start(?: term)?|\w+", story)
+    whole = [at for at, run in enumerate(runs) if run.startswith("start")]
+    for count in range(1, unsignalled + others + 1):
+        for left_out in itertools.combinations(whole, count):
+            if sum(runs[at] != "start" for at in left_out) <= others:
+                yield " ".join(run for at, run in enumerate(runs) if at not in left_out)
+
+
+def _spoiled(name, end):
+    """How containerd kept a job's container from ending as it would have, if it did."""
+    if KILLED_AT_START in end.get("message", "") and Blame().starts(name):
+        return "job failed as it started"
+    if (end.get("exitCode"), end.get("reason")) == (255, "Unknown") and Blame().lost_ends(name):
+        return "exit code lost"
+    return "state lost" if Blame().unreadable(name) else None
 
 
 class Churn:
@@ -123,12 +133,9 @@ class Churn:
         for name, pattern in self._allowed.items():
             if re.fullmatch(pattern, story := ledger(name)):
                 continue
-            if any(re.fullmatch(pattern, each) for each in _less_starts(story, len(blame.starts(name)))):
-                self.excused["container killed as it started"] += 1
-            elif name.startswith("retried") and 2 < len(story.split()) == story.count("start") <= 2 + blame.lost_ends(
-                name
-            ):
-                self.excused["exit code lost"] += 1
+            cut, lost, unreadable = len(blame.starts(name)), blame.lost_ends(name), blame.unreadable(name)
+            if any(re.fullmatch(pattern, each) for each in _less_runs(story, cut + lost, unreadable)):
+                self.excused["state lost" if unreadable else "exit code lost" if lost else "killed as it started"] += 1
             else:
                 faults.append(f"{name} did '{story}', not '{pattern}'")
         return faults
@@ -136,7 +143,7 @@ class Churn:
     def _expect_running(self, name, *containers):
         for each in containers:
             self.cluster.until(name, lambda _, each=each: ledger(f"{name}.{each}"), f"running {each}")
-            if "term" in (story := ledger(f"{name}.{each}")):
+            if "term" in (story := ledger(f"{name}.{each}")) and not Blame().unreadable(f"{name}.{each}"):
                 raise FaultError(f"{name}.{each} did '{story}' before anyone deleted it")
 
     def _delete(self, name, grace=30):
@@ -195,14 +202,12 @@ class Churn:
 
     def _expect_end(self, name, code):
         item = self.cluster.until(name, ended, "finished")
-        end = statuses(item)["main"]["state"].get("terminated", {})
-        failed = [each for each, entry in statuses(item).items() if KILLED_AT_START in str(entry["state"])]
-        if failed and Blame().starts(f"{name}.{failed[0]}"):  # it may have run, so under Never it must not run again
-            self.allow(name, init="(start)?", main="(start)?")
-            self.excused["job failed as it started"] += 1
-        elif (end.get("exitCode"), end.get("reason")) == (255, "Unknown") and Blame().lost_ends(f"{name}.main"):
-            self.excused["exit code lost"] += 1
-        elif (item["status"]["phase"], end.get("exitCode")) != ("Failed" if code else "Succeeded", code):
+        ends = {each: entry["state"].get("terminated", {}) for each, entry in statuses(item).items()}
+        if excuse := next(filter(None, (_spoiled(f"{name}.{each}", end) for each, end in ends.items())), None):
+            if item["spec"]["restartPolicy"] == "Never":  # it may have run, so it must not run again
+                self.allow(name, init=CUT_SHORT, main=CUT_SHORT)
+            self.excused[excuse] += 1
+        elif (item["status"]["phase"], ends["main"].get("exitCode")) != ("Failed" if code else "Succeeded", code):
             raise FaultError(f"{name} should have ended with {code}: {item['status']}")
         self._delete(name)
 
@@ -243,12 +248,15 @@ class Churn:
 
         def look(name):
             item = self.cluster.until(name, condition, "ready")
-            return item["metadata"]["uid"], item["status"]["podIP"], identities(item), conditions(item)["Ready"]
+            # Not Ready: the node controller, too, sets that, when the kills leave no time for a heartbeat.
+            ready = conditions(item)["ContainersReady"]
+            return item["metadata"]["uid"], item["status"]["podIP"], identities(item), ready
 
         before = {name: look(name) for name in names}
         yield
         for name in names:
-            if (after := look(name)) != before[name]:
+            after, own_name = look(name), name.removesuffix(f"-{NODE}")
+            if after != before[name] and not any(Blame().unreadable(f"{own_name}.{each}") for each in after[2]):
                 self.cluster.faults.append(f"{name} changed from {before[name]} to {after}")
         (MANIFESTS / "witness.yaml").unlink()
         for kind in checks:

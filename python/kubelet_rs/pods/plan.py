@@ -74,13 +74,12 @@ def _sandbox_fault(pod: Pod, runtime: PodRuntime) -> str:
 def _stop_if_unfit(
     pod: Pod, container: Container, run: Instance, facts: Facts, *, sidecar: bool = False
 ) -> Iterator[Step]:
-    name = container["name"]
-    if run.state is State.UNKNOWN:
-        yield Stop(run, f"Container is in unknown state, try killing container {name} before restart")
+    name, again = container["name"], sidecar or pod["spec"].get("restartPolicy") != "Never"
+    if run.state is State.UNKNOWN:  # containerd neither watches it any more, nor runs a probe in it
+        yield Stop(run, f"Container is in unknown state, try killing container {name} before restart", replace=again)
     elif run.spec_hash and run.spec_hash != container_hash(container):
         yield Stop(run, f"Container {name} definition changed, will be restarted", replace=True)
     elif failed := facts.verdict(run).failed:
-        again = sidecar or pod["spec"].get("restartPolicy") != "Never"
         probe: Json = container["startupProbe"] if failed == "startup" else container["livenessProbe"]
         why = f"Container {name} failed {failed} probe" + ", will be restarted" * again
         yield Stop(run, why, probe.get("terminationGracePeriodSeconds"), again)

@@ -17,6 +17,7 @@ GONE = "the sandbox is gone or has died"
 PROBED = container(livenessProbe={"terminationGracePeriodSeconds": 1})
 SICK = {"main-0": Verdict(True, True, "liveness")}
 CREATED = running(state=State.CREATED)
+LOST = running(state=State.UNKNOWN)
 CALLED_OFF = exited(code=128, reason="StartError", message="failed to create containerd task: context canceled")
 
 CASES = {
@@ -67,6 +68,11 @@ CASES = {
         pod(PROBED, restartPolicy="Never"),
         facts(running(), verdicts=SICK),
         [Stop(running(), "Container main failed liveness probe", 1)],
+    ),
+    "one in an unknown state runs again even if it answers the signal with success": (
+        pod(restartPolicy="OnFailure"),
+        facts(LOST),
+        [Stop(LOST, "Container is in unknown state, try killing container main before restart", replace=True)],
     ),
     "an unready container is left alone": (pod(), facts(running(), verdicts={"main-0": Verdict(True)}), []),
     "a duplicate is stopped": (
