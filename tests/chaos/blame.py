@@ -1,6 +1,6 @@
 """What a kill cost containerd, by containerd's own log. Nothing else excuses any damage.
 
-It does not fully undo a call that is cut short, whether it died itself or its caller did. It can leave a shim, a network
+It does not fully undo a call that is cut short, whether it or its caller died. It can leave a shim, a network
 namespace or an address that no CRI call shows or removes. It can kill a container that it has only just started,
 or refuse to remove one until it is itself restarted. When it comes back, it can lack the exit code of a container that
 ended meanwhile, or fail to read a container's state. It never reads that again, so a kubelet can only replace it.

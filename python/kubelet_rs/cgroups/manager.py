@@ -39,14 +39,6 @@ _seconds = metrics.histogram(
 _version = metrics.gauge("kubelet_cgroup_version", "The cgroup version of the node.")
 
 
-async def _attempt(operation: str, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    try:
-        with _seconds.labels(operation).time():
-            return await in_thread(call, *args, **kwargs)
-    except OSError as error:
-        raise CgroupError(f"cannot {operation} a cgroup: {error}") from error
-
-
 class Cgroups:
     def __init__(self, config: Config, driver: str, node: NodeView, index: PodIndex, host: Host | None = None) -> None:
         self._config, self._index = config, index
@@ -59,20 +51,30 @@ class Cgroups:
             self._tree: Cgroupfs = Systemd(self.host.hierarchy, self.names)
         else:
             self._tree = Cgroupfs(self.host.hierarchy, self.names)
-        self._changed = Waker()
+        self._changed, self._systemd_calls = Waker(), asyncio.Semaphore(4)
         self._pods: dict[str, tuple[Name, Limits]] = {}
         self._requests: dict[str, tuple[PodSpec, Qos, Amounts]] = {}
         self._applied: dict[str, Limits] = {}
         self._reclaiming: asyncio.Task[None] | None = None
 
+    async def _attempt(self, operation: str, call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            with _seconds.labels(operation).time():
+                if self.driver != "systemd":
+                    return await in_thread(call, *args, **kwargs)
+                async with self._systemd_calls:  # it answers none while it reloads, and the shared threads are few
+                    return await in_own_thread(call, *args, **kwargs)
+        except OSError as error:
+            raise CgroupError(f"cannot {operation} a cgroup: {error}") from error
+
     async def start(self) -> None:
         self.check()
         _version.set(2 if self.host.hierarchy.v2 else 1)
         if self._config.kubelet_cgroups:
-            await _attempt("join", self._tree.move, os.getpid(), self._config.kubelet_cgroups)
+            await self._attempt("join", self._tree.move, os.getpid(), self._config.kubelet_cgroups)
         if not self._config.cgroups_per_qos:
             return
-        await _attempt("create", self._make_classes)
+        await self._attempt("create", self._make_classes)
         for kind, cgroup, quantities in (
             ("kube", self._config.kube_reserved_cgroup, self._config.kube_reserved),
             ("system", self._config.system_reserved_cgroup, self._config.system_reserved),
@@ -84,7 +86,7 @@ class Cgroups:
             if not name or not self._tree.exists(name):
                 raise CgroupError(f'{kind}ReservedCgroup: the cgroup "{cgroup}" does not exist, or is the root')
             limits = self._policy.reservation(quantities, cpu_only=f"{kind}-reserved" not in enforced)
-            await _attempt("update", self._tree.update, name, limits)
+            await self._attempt("update", self._tree.update, name, limits)
         await self._apply({"node": (self.names.pods, self._policy.all_pods())})
 
     def check(self) -> None:
@@ -134,7 +136,7 @@ class Cgroups:
             if self._applied.get(key, Limits()) == limits:
                 continue
             try:
-                await _attempt("update", self._tree.update, name, limits)
+                await self._attempt("update", self._tree.update, name, limits)
                 self._applied[key] = limits
             except CgroupError as error:
                 log.warning("Cannot enforce limits yet", cgroup=self.names.path(name), err=error)
@@ -175,7 +177,7 @@ class Cgroups:
         if self._pods.get(uid) == wanted and self._tree.exists(name):
             return
         operation = "update" if self._pods.pop(uid, None) else "create"
-        await _attempt(operation, self._ensure, name, limits)
+        await self._attempt(operation, self._ensure, name, limits)
         self._pods[uid] = wanted
 
     def _ensure(self, name: Name, limits: Limits) -> None:
@@ -188,7 +190,7 @@ class Cgroups:
         """Remove the pod's cgroup, whatever its class, killing any process that is left in it."""
         self._pods.pop(uid, None)
         if self._config.cgroups_per_qos:
-            await _attempt("destroy", self._remove, [self.names.pod(qos, uid) for qos in QOS_CLASSES])
+            await self._attempt("destroy", self._remove, [self.names.pod(qos, uid) for qos in QOS_CLASSES])
 
     def _remove(self, names: list[Name]) -> None:
         for name in names:
@@ -196,7 +198,7 @@ class Cgroups:
 
     async def list_pods(self) -> set[str]:
         """The UIDs that have a cgroup in any hierarchy."""
-        return await _attempt("list", self._list) if self._config.cgroups_per_qos else set()
+        return await self._attempt("list", self._list) if self._config.cgroups_per_qos else set()
 
     def _list(self) -> set[str]:
         folders = (folder for qos in QOS_CLASSES for folder in self._tree.children(self.names.qos(qos)))

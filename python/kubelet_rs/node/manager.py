@@ -1,7 +1,7 @@
 """This node: its Node object, and the view of it that the other parts have.
 
 Four tasks share the state here. The watch keeps the newest Node. The reporter registers it and then patches whatever
-differs from what it should say. The surveyor does all that can be slow (DNS, the disk, the runtime), so the reporter
+differs from what it should say. The survey does all that can be slow (DNS, the disk, the runtime), so the reporter
 never waits for it. The lease waits for nobody.
 """
 
@@ -13,15 +13,14 @@ from collections.abc import Callable, Collection, Mapping
 
 from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.apiserver.watch import Watch
-from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json, resource_version
 from kubelet_rs.model.paths import DEVICE_PLUGINS
 from kubelet_rs.model.resources import Amounts, parse_amounts
 from kubelet_rs.node import status as statuses
-from kubelet_rs.node.addresses import find_addresses, given_ips, host_ips, read_network
+from kubelet_rs.node.addresses import host_ips
 from kubelet_rs.node.lease import keep_lease
-from kubelet_rs.node.machine import Machine, read_machine
+from kubelet_rs.node.survey import Survey
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
 from kubelet_rs.support import metrics
@@ -30,13 +29,11 @@ from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.sharing import SharedCalls
-from kubelet_rs.support.tasks import Waker, in_own_thread, in_thread
-from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.support.tasks import Waker
 
 log = get_logger(__name__)
 
 NODES = "/api/v1/nodes"
-SURVEY_PERIOD = 30.0
 _TIMEOUT = 10.0
 
 _name = metrics.gauge("kubelet_node_name", "The node's name. Always 1.", "node")
@@ -45,8 +42,6 @@ _name = metrics.gauge("kubelet_node_name", "The node's name. Always 1.", "node")
 class Node:
     """A NodeView, from `start` on."""
 
-    _machine: Machine
-
     def __init__(
         self, config: Config, client: ApiClient | None, recorder: Recorder, cri: Cri, health: RuntimeHealth
     ) -> None:
@@ -54,34 +49,31 @@ class Node:
         self.uid: str | None = None
         self.synced = asyncio.Event()
         """Set once the Node has been seen in the API; at the start on a standalone node."""
-        self._config, self._client, self._recorder, self._cri, self._health = config, client, recorder, cri, health
+        self._config, self._client, self._recorder, self._health = config, client, recorder, health
         self._path, self._subject = f"{NODES}/{self.name}", node_subject(self.name)
         self._node = statuses.new_node(config)
-        self._addresses: list[Json] = []
-        self._address_error = ""
-        self._images: list[Json] | None = None
+        self._survey = Survey(config, cri, health, with_images=client is not None)
         self._pressures: frozenset[str] = frozenset()
         self._extended: tuple[Amounts, Amounts] = ({}, {})
         self._zeroed: set[str] = set()
         self._allocatable: Amounts | None = None
-        self._pod_cidr = ""
         self._listeners: list[Callable[[], None]] = []
         self._checks: list[Callable[[], str]] = []
         self._writers: list[Callable[[Json], None]] = []
-        self._reporter, self._surveyor = Waker(), Waker()
+        self._reporter = Waker()
         self._reads: SharedCalls[Json] = SharedCalls("node")
         _name.labels(self.name).set(1)
 
     @property
     def ips(self) -> list[str]:
-        return host_ips(self.addresses()) or host_ips(self._addresses)
+        return host_ips(self.addresses()) or host_ips(self._survey.addresses)
 
     def addresses(self) -> list[Json]:
         """An external cloud provider's, once it has set some. Until then, only what --node-ip says."""
         if not (self._config.cloud_provider and self._client):
-            return self._addresses
+            return self._survey.addresses
         theirs: list[Json] = self._node.get("status", {}).get("addresses", []) if self.uid else []
-        return theirs or (self._addresses if self._config.node_ip else [])
+        return theirs or (self._survey.addresses if self._config.node_ip else [])
 
     def current(self) -> Json:
         return self._node
@@ -93,7 +85,7 @@ class Node:
         return self._node
 
     def capacity(self) -> Amounts:
-        return self._machine.capacity
+        return self._survey.machine.capacity
 
     def allocatable(self) -> Amounts:
         if self._allocatable is None:
@@ -131,14 +123,7 @@ class Node:
 
     async def start(self) -> None:
         """Raises ConfigError if the reservations leave nothing."""
-        self._machine = await in_thread(read_machine, self._config)
-        reserved = (parse_amounts(self._config.kube_reserved), parse_amounts(self._config.system_reserved))
-        for name, amount in self._machine.capacity.items():
-            if sum(each.get(name, 0) for each in reserved) > amount:
-                raise ConfigError(f"kubeReserved and systemReserved: together they keep more {name} than the node has")
-        with contextlib.suppress(TimeoutError):  # a dead name server must not hold up static pods
-            async with asyncio.timeout(_TIMEOUT):
-                await self._find_addresses()
+        await self._survey.start()
         self._node = self._unregistered()
         if not self._client:
             self.synced.set()
@@ -146,9 +131,8 @@ class Node:
     async def run(self) -> None:
         self._recorder.normal(self._subject, "Starting", "Starting kubelet.")
         self._health.on_change(self.update_soon)
-        self._health.on_change(self._runtime_changed)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._survey(), name="node/survey")
+            tasks.create_task(self._survey.run(self._surveyed), name="node/survey")
             if client := self._client:
                 tasks.create_task(self._report(client), name="node/status")
                 watch = Watch(client, NODES, f"metadata.name={self.name}", self._on_list, self._on_event)
@@ -187,18 +171,22 @@ class Node:
         spec = node.get("spec", {})
         if (cordoned := bool(spec.get("unschedulable"))) != bool(before.get("spec", {}).get("unschedulable")):
             self._tell("NodeNotSchedulable" if cordoned else "NodeSchedulable")
-        if self._wanted_cidr() != self._pod_cidr:
-            self._surveyor.wake()
+        self._survey.set_pod_cidr(",".join(spec.get("podCIDRs", ())))
         self.synced.set()
         self._changed()
 
     def _meet(self, node: Json) -> None:
-        status, boot = node.get("status", {}), self._machine.info["bootID"]
+        status, boot = node.get("status", {}), self._survey.machine.info["bootID"]
         if status.get("nodeInfo", {}).get("bootID") not in (None, "", boot):
             self._recorder.warning(self._subject, "Rebooted", f"Node {self.name} has been rebooted, boot id: {boot}")
             if not os.path.exists(f"{DEVICE_PLUGINS}/kubelet_internal_checkpoint"):
                 # It may be another machine under an old name, without the old one's devices.
                 self._zeroed.update(name for name in status.get("capacity", ()) if "/" in name)
+
+    def _surveyed(self) -> None:
+        if not self.synced.is_set() or not self._client:
+            self._node = self._unregistered()
+        self._changed()
 
     def _changed(self) -> None:
         self._allocatable = None
@@ -216,7 +204,10 @@ class Node:
         others = parse_amounts({name: amount for name, amount in known.items() if "/" in name})
         others |= dict.fromkeys(self._zeroed, 0)
         capacity, allocatable = self._extended
-        return others | self._machine.capacity | capacity, others | self._machine.allocatable | capacity | allocatable
+        return (
+            others | self._survey.machine.capacity | capacity,
+            others | self._survey.machine.allocatable | capacity | allocatable,
+        )
 
     def _conditions(self) -> list[statuses.Condition]:
         errors = [*self._health.errors(), *(check() for check in self._checks)]
@@ -231,11 +222,11 @@ class Node:
         if health.name:
             runtime = f"{health.name}://{health.version}"
             status["runtimeHandlers"] = statuses.handler_list(health.handlers)
-        status["nodeInfo"] = self._machine.info | {"containerRuntimeVersion": runtime}
+        status["nodeInfo"] = self._survey.machine.info | {"containerRuntimeVersion": runtime}
         if health.features and self._config.gate("SupplementalGroupsPolicy"):
             status["features"] = {"supplementalGroupsPolicy": health.features["supplemental_groups_policy"]}
-        if self._images is not None:
-            status["images"] = self._images
+        if self._survey.images is not None:
+            status["images"] = self._survey.images
         for write in self._writers:
             write(status)
         return status
@@ -296,49 +287,3 @@ class Node:
             log.info("The node's condition changed", **condition._asdict())
             self._tell(condition.event)
         return True
-
-    # The machine and the runtime
-
-    def _wanted_cidr(self) -> str:
-        return ",".join(self._node.get("spec", {}).get("podCIDRs", ())) or self._config.pod_cidr
-
-    def _runtime_changed(self) -> None:
-        self._pod_cidr = ""  # a runtime that was restarted may have forgotten it
-        self._surveyor.wake()
-
-    async def _find_addresses(self) -> None:
-        config = self._config
-        try:
-            found = await in_own_thread(lambda: find_addresses(self.name, config.node_ip, read_network()))
-            self._address_error = ""
-        except (OSError, ValueError) as error:
-            if self._address_error != str(error):
-                log.error("Cannot find the node's address", err=error)
-            found, self._address_error = self._addresses, str(error)
-        if not found and config.cloud_provider and (given := given_ips(config.node_ip)):
-            # The provider may know it as an address that is translated to one of ours.
-            found = [{"type": "InternalIP", "address": str(each)} for each in given]
-        self._addresses = found
-
-    async def _survey(self) -> None:
-        while True:
-            before, failed = (self._machine, self._addresses, self._images), False
-            try:
-                if (cidr := self._wanted_cidr()) and cidr != self._pod_cidr:
-                    request = {"runtime_config": {"network_config": {"pod_cidr": cidr}}}
-                    await self._cri.call("UpdateRuntimeConfig", request, timeout=_TIMEOUT)
-                    self._health.check_soon()
-                self._pod_cidr = cidr
-                if self._client:
-                    images = (await self._cri.call("ListImages", timeout=SURVEY_PERIOD))["images"]
-                    self._images = statuses.image_list(images, self._config.node_status_max_images)
-                self._machine = await in_thread(read_machine, self._config)
-            except (RpcError, OSError) as error:
-                log.v(0 if self._health.answering else 2, "Cannot survey the node; trying again", err=error)
-                failed = True
-            await self._find_addresses()
-            if before != (self._machine, self._addresses, self._images):
-                if not self.synced.is_set() or not self._client:
-                    self._node = self._unregistered()
-                self._changed()
-            await self._surveyor.wait(5 if failed or not self._addresses else jitter(SURVEY_PERIOD, 0.04))

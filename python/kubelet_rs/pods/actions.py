@@ -60,9 +60,6 @@ class Actions:
         """Something has changed that may let a failed action succeed."""
         self._failed = {key: each._replace(retry_at=0) for key, each in self._failed.items()}
 
-    def forget(self, key: str) -> None:
-        self._failed.pop(key, None)
-
     def launch(self, key: str, work: Coroutine[Any, Any, None]) -> None:
         task = self._tasks[key] = asyncio.create_task(self._traced(key, work), name=f"pod/{self._name}/{key}")
         task.add_done_callback(lambda _: self._ended(key, task, work))

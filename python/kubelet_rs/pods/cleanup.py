@@ -1,5 +1,6 @@
-"""Removing what pods leave behind: the runtime's records, logs, and links to logs."""
+"""Removing what pods leave behind: volumes and cgroups, the API object, the runtime's records, logs and folders."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -7,17 +8,38 @@ from collections.abc import Container as Contains
 from collections.abc import Sequence
 
 from kubelet_rs import _native
+from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.model.api import Pod
 from kubelet_rs.model.paths import Paths
+from kubelet_rs.model.pods import uid_of
 from kubelet_rs.model.runtime import Instance, Sandbox
 from kubelet_rs.pods.actions import ActionError
+from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.reading import Reading
-from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support.files import list_folder
-from kubelet_rs.support.tasks import in_thread
+from kubelet_rs.support.tasks import in_own_thread, in_thread
 from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.volumes.teardown import remove_pod_folder
 
 _UID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+async def release_resources(parts: Parts, uid: str) -> None:
+    """Of a pod that has stopped. Each step is seen to its end, even if another fails."""
+    steps = parts.volumes.tear_down(uid), parts.cgroups.remove_pod(uid), parts.resources.unprepare(uid)
+    for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
+        raise error
+
+
+async def delete_from_api(client: ApiClient, pod: Pod) -> None:
+    """This very pod, and not a later one of its name. Raises ApiError, unless it is gone already."""
+    meta = pod["metadata"]
+    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}
+    try:
+        await client.delete(f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}", options, parse=False)
+    except ApiError as error:
+        if error.status not in (404, 409):
+            raise
 
 
 def _remove_logs(paths: Paths, pod: Pod, instance: Instance) -> None:
@@ -29,9 +51,10 @@ def _remove_logs(paths: Paths, pod: Pod, instance: Instance) -> None:
 
 
 async def remove_records(
-    cri: Cri, paths: Paths, pod: Pod, reading: Reading, instances: Sequence[Instance], sandboxes: Sequence[Sandbox]
+    parts: Parts, pod: Pod, reading: Reading, instances: Sequence[Instance], sandboxes: Sequence[Sandbox]
 ) -> None:
     """Logs go first: once the runtime has forgotten a container, nothing says which files were its own."""
+    cri, paths = parts.cri, parts.config.paths
     try:
         for instance in instances:
             await in_thread(_remove_logs, paths, pod, instance)
@@ -44,6 +67,19 @@ async def remove_records(
             reading.removed(sandbox.id)
     except (OSError, RpcError) as error:
         raise ActionError("", f"failed to remove a dead container or sandbox: {error}") from None
+
+
+async def remove_remains(parts: Parts, pod: Pod, reading: Reading) -> None:
+    """All that is left of a pod whose resources have been released."""
+    paths = parts.config.paths
+    async with parts.removal_turns.passing():
+        await remove_records(parts, pod, reading, reading.runtime.instances, reading.runtime.sandboxes)
+
+    def remove_files() -> None:
+        _native.remove_tree(paths.log_folder(pod))
+        remove_pod_folder(paths.pod(uid_of(pod)))
+
+    await in_own_thread(remove_files)
 
 
 def pod_folders(paths: Paths) -> list[str]:

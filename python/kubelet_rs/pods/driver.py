@@ -135,10 +135,7 @@ class Driver:
 
     def remove(self, pod: Pod, instances: list[Instance], sandboxes: list[Sandbox]) -> None:
         if (instances or sandboxes) and self.actions.may_launch(TIDY):
-            parts = self._parts
-            self.actions.launch(
-                TIDY, remove_records(parts.cri, parts.config.paths, pod, self._reading, instances, sandboxes)
-            )
+            self.actions.launch(TIDY, remove_records(self._parts, pod, self._reading, instances, sandboxes))
 
     def _resize(self, pod: Pod, facts: Facts) -> bool:
         """Whether a resize has the pod to itself for now, so that no container starts in a cgroup that is too small."""

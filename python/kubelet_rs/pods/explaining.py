@@ -8,6 +8,7 @@ from kubelet_rs.pods.facts import RESIZE, SANDBOX, TIDY, VOLUMES, WORKER
 from kubelet_rs.pods.index import Index
 from kubelet_rs.pods.journal import Note
 from kubelet_rs.pods.worker import Worker
+from kubelet_rs.resources.lifetimes import lasting
 from kubelet_rs.support.clock import format_micro_time, parse_time
 from kubelet_rs.support.events import Recorder, Subject
 
@@ -134,16 +135,15 @@ def _state(worker: Worker) -> str:
 
 
 def overview(worker: Worker) -> Json:
-    meta, spec = worker.pod["metadata"], worker.pod["spec"]
-    entries = container_statuses(worker.status)
-    lasting = [each["name"] for each in (*filter(is_sidecar, spec.get("initContainers", ())), *spec["containers"])]
+    meta, entries = worker.pod["metadata"], container_statuses(worker.status)
+    names = [each["name"] for each in lasting(worker.pod)]
     return {
         "namespace": meta["namespace"],
         "name": meta["name"],
         "uid": worker.uid,
         "state": _state(worker),
-        "containers": len(lasting),
-        "ready": sum(entries.get(name, {}).get("ready", False) for name in lasting),
+        "containers": len(names),
+        "ready": sum(entries.get(name, {}).get("ready", False) for name in names),
         "restarts": sum(entry["restartCount"] for entry in entries.values()),
         "startTime": worker.status.get("startTime"),
         "waitingFor": waits(worker),

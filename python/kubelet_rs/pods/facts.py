@@ -111,6 +111,11 @@ def gather_runs(runtime: PodRuntime, previous: PodStatus, hidden: Mapping[str, i
     return runs
 
 
+def may_run(run: Instance) -> bool:
+    """It has to be stopped before anything takes its place."""
+    return run.state in (State.RUNNING, State.UNKNOWN)
+
+
 def never_ran(run: Instance) -> bool:
     """Created and not started, or its start was called off because the kubelet that asked for it died."""
     called_off = run.reason == "StartError" and "failed to create" in run.message and "context canceled" in run.message

@@ -9,6 +9,7 @@ from kubelet_rs.model.resources import Amounts, Qos, pod_amounts
 from kubelet_rs.model.selectors import matches_node, tolerates
 from kubelet_rs.model.views import Refusal
 from kubelet_rs.pods.security import apparmor_profile
+from kubelet_rs.resources.lifetimes import lasting
 
 _SAFE_IPV4 = (
     "ip_local_port_range ip_local_reserved_ports ip_unprivileged_port_start ping_group_range tcp_syncookies"
@@ -33,11 +34,9 @@ class Holding(NamedTuple):
 
 
 def holding_of(pod: Pod) -> Holding:
-    spec = pod["spec"]
-    lasting = (*filter(is_sidecar, spec.get("initContainers", ())), *spec["containers"])
     ports = tuple(
         Port(port.get("protocol", "TCP"), port["hostPort"], port.get("hostIP") or _ANY_ADDRESS)
-        for container in lasting
+        for container in lasting(pod)
         for port in container.get("ports", ())
         if port.get("hostPort")
     )

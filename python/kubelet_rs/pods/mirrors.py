@@ -7,6 +7,7 @@ from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.model.api import Pod
 from kubelet_rs.model.pods import MIRROR, annotation, is_static, uid_of
 from kubelet_rs.model.views import NodeView
+from kubelet_rs.pods.cleanup import delete_from_api
 from kubelet_rs.pods.index import Index, Name, name_of
 from kubelet_rs.pods.worker import Worker
 from kubelet_rs.support import metrics
@@ -90,14 +91,13 @@ class Mirrors:
                 awaited = any(each.uid == annotation(mirror, MIRROR) and not each.removed for each in workers)
                 outdated = annotation(mirror, MIRROR) != owner.uid if owner else self._all_heard() and not awaited
                 if outdated or "deletionTimestamp" in mirror["metadata"]:
-                    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid_of(mirror)}}
-                    await client.delete(f"/api/v1/namespaces/{name[0]}/pods/{name[1]}", options, parse=False)
+                    await delete_from_api(client, mirror)
             elif owner and not owner.removed:
                 if self._node.uid is None:
                     return False
                 await self._create(client, owner)
         except ApiError as error:
-            if error.status != 409 and not (mirror and error.status == 404):
+            if error.status != 409:
                 log.v(0 if error.status else 2, "Cannot update a mirror pod", pod="/".join(name), err=error)
             return False
         return True

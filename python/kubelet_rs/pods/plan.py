@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kubelet_rs.model.api import Container, Json, Pod
 from kubelet_rs.model.pods import is_sidecar
 from kubelet_rs.model.runtime import Instance, PodRuntime, Sandbox, State
-from kubelet_rs.pods.facts import SANDBOX, Facts, back_off_left, runs_again
+from kubelet_rs.pods.facts import SANDBOX, Facts, back_off_left, may_run, runs_again
 from kubelet_rs.runtime.labels import container_hash
 
 
@@ -90,10 +90,6 @@ def _start(container: Container, run: Instance | None, sandbox: Sandbox) -> Star
     return Start(container, run, resume=run is not None and usable and run.state is State.CREATED)
 
 
-def _alive(run: Instance | None) -> bool:
-    return run is not None and run.state in (State.RUNNING, State.UNKNOWN)
-
-
 def _initialize(pod: Pod, facts: Facts, sandbox: Sandbox) -> tuple[list[Step], bool]:
     """The steps for init containers and sidecars, and whether the main containers may run."""
 
@@ -110,7 +106,7 @@ def _initialize(pod: Pod, facts: Facts, sandbox: Sandbox) -> tuple[list[Step], b
         run, sidecar = facts.last(container["name"]), is_sidecar(container)
         if index < passed and not sidecar:
             continue
-        if run and _alive(run):
+        if run and may_run(run):
             steps += _stop_if_unfit(pod, container, run, facts, sidecar=sidecar)
             done = sidecar and facts.verdict(run).started
         elif run is None or not here(container) or runs_again(pod, container, run, facts, init=True):
@@ -132,7 +128,7 @@ def _main_steps(pod: Pod, facts: Facts, sandbox: Sandbox) -> Iterator[Step]:
     turn_taken = False
     for container in pod["spec"]["containers"]:
         name, run = container["name"], facts.last(container["name"])
-        if run and _alive(run):
+        if run and may_run(run):
             yield from _stop_if_unfit(pod, container, run, facts)
         elif run and run.sandbox_id == sandbox.id and run.state is not State.CREATED:
             if runs_again(pod, container, run, facts, init=False):
@@ -149,7 +145,7 @@ def _steps(pod: Pod, facts: Facts) -> Iterator[Step]:
     if fault := _sandbox_fault(pod, runtime):
         if any(not key.startswith("/") for key in facts.busy):
             return
-        if any(map(_alive, runtime.instances)) or not all(each.released for each in runtime.sandboxes):
+        if any(map(may_run, runtime.instances)) or not all(each.released for each in runtime.sandboxes):
             yield ReleaseSandboxes(fault)
         else:
             yield CreateSandbox(max((each.attempt + 1 for each in runtime.sandboxes), default=0))
@@ -185,7 +181,7 @@ def surplus(runtime: PodRuntime, now: float, keep: int, min_age: float) -> tuple
     instances, used = [], set()
     for instance in runtime.instances:
         seen[instance.name] = newer = seen.get(instance.name, -1) + 1
-        if 0 <= keep < newer and not _alive(instance) and now - instance.created_at >= min_age:
+        if 0 <= keep < newer and not may_run(instance) and max(now - instance.created_at, 0) >= min_age:
             instances.append(instance)
         else:
             used.add(instance.sandbox_id)

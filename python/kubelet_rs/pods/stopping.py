@@ -11,8 +11,9 @@ import orjson
 
 from kubelet_rs.model.api import Container, Pod
 from kubelet_rs.model.pods import find_container, full_name, is_sidecar, subject
-from kubelet_rs.model.runtime import Instance, Sandbox, State
+from kubelet_rs.model.runtime import Instance, Sandbox
 from kubelet_rs.pods.actions import ActionError
+from kubelet_rs.pods.facts import may_run
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.reading import Reading
@@ -136,7 +137,7 @@ class Stopper:
         """Sidecars stop after all the others, in the reverse of the order that they started in."""
         runtime, stops = self._reading.runtime, list[asyncio.Task[None]]()
         sidecars = [each["name"] for each in pod["spec"].get("initContainers", ()) if is_sidecar(each)][::-1]
-        alive = [each for each in runtime.instances if each.state in (State.RUNNING, State.UNKNOWN)]
+        alive = filter(may_run, runtime.instances)
         try:
             for instance in sorted(alive, key=lambda each: sidecars.index(each.name) if each.name in sidecars else -1):
                 after = tuple(stops) if instance.name in sidecars else ()

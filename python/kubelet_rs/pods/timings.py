@@ -10,33 +10,7 @@ from kubelet_rs.pods.journal import Journal
 from kubelet_rs.support import metrics
 from kubelet_rs.volumes.manager import used_volumes
 
-_START_BUCKETS = (
-    0.5,
-    1,
-    2,
-    3,
-    4,
-    5,
-    6,
-    8,
-    10,
-    20,
-    30,
-    45,
-    60,
-    120,
-    180,
-    240,
-    300,
-    360,
-    480,
-    600,
-    900,
-    1200,
-    1800,
-    2700,
-    3600,
-)
+_START_BUCKETS = (0.5, *range(1, 7), 8, 10, 20, 30, 45, *range(60, 361, 60), 480, 600, 900, 1200, 1800, 2700, 3600)
 
 
 def _start_histogram(name: str, help: str) -> metrics.Histogram:

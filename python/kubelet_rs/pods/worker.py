@@ -10,24 +10,22 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
 
-from kubelet_rs import _native
 from kubelet_rs.apiserver.client import ApiError
 from kubelet_rs.cgroups.errors import CgroupError
 from kubelet_rs.model.api import Pod, PodStatus
 from kubelet_rs.model.pods import SEEN, full_name, is_static, is_terminal, subject, uid_of
 from kubelet_rs.model.references import object_references
-from kubelet_rs.model.runtime import PodRuntime, State
+from kubelet_rs.model.runtime import PodRuntime
 from kubelet_rs.model.views import Ending, MountedVolume, Refusal
-from kubelet_rs.pods import timings
+from kubelet_rs.pods import cleanup, timings
 from kubelet_rs.pods.actions import ActionError
-from kubelet_rs.pods.cleanup import remove_records
 from kubelet_rs.pods.driver import Driver
-from kubelet_rs.pods.facts import SANDBOX, TIDY, VOLUMES, WORKER, Facts, outcome
+from kubelet_rs.pods.facts import SANDBOX, TIDY, VOLUMES, WORKER, Facts, may_run, outcome
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.publisher import Publisher
 from kubelet_rs.pods.reading import Reading
+from kubelet_rs.pods.reporting import Reporter
 from kubelet_rs.pods.sizing import Sizing
-from kubelet_rs.pods.status import End, Surroundings, pod_status, refused_status, with_times_of
 from kubelet_rs.pods.stopping import Grace
 from kubelet_rs.resources.errors import ResourceError
 from kubelet_rs.runtime import labels
@@ -36,17 +34,12 @@ from kubelet_rs.runtime.records import Listing
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.clock import parse_time
 from kubelet_rs.support.logging import get_logger
-from kubelet_rs.support.tasks import Scope, Waker, in_own_thread
+from kubelet_rs.support.tasks import Scope, Waker
 from kubelet_rs.transport.rpc import RpcError
 from kubelet_rs.volumes.errors import VolumeError
-from kubelet_rs.volumes.teardown import remove_pod_folder
 
 log = get_logger(__name__)
 
-_SOON_OUTDATED = 1.0
-"""How long a status may wait for the one that an action in flight is about to bring."""
-_MERE_PROGRESS = 4.0
-"""The same, for a pod that the API server already knows to be starting."""
 _DEADLINE = Ending("DeadlineExceeded", "Pod was active on the node longer than the specified deadline")
 
 
@@ -70,9 +63,9 @@ class Worker:
         self._waker, self._reading = Waker(), Reading(parts.cri, self.uid, listing)
         self._sizing = Sizing(parts, pod, adopted=self.adopted)
         self.pod: Pod = self._sizing.allocated(pod)
-        self.status: PodStatus = pod["status"]
         self.driver = Driver(parts, pod, self._reading, self._sizing, self._waker.wake)
         self.publisher = Publisher(parts.client, crew.tasks)
+        self._reporter = Reporter(parts, self.publisher, pod["status"])
         self.has_turn = self.active = self.removed = self._spec_changed = self._inherited = False
         self.stopped, self.released = asyncio.Event(), asyncio.Event()
         self.ending: Ending | None = None
@@ -85,6 +78,10 @@ class Worker:
         if self.adopted:
             parts.admission.reserve(self, self.pod)
         self._heed_deletion(pod)
+
+    @property
+    def status(self) -> PodStatus:
+        return self._reporter.status
 
     @property
     def runtime(self) -> PodRuntime:
@@ -137,11 +134,8 @@ class Worker:
 
     def mirrored_by(self, mirror: Pod | None) -> None:
         """An adopted static pod's history is in its mirror, which may turn up only long after the agent's start."""
-        if mirror and self.adopted and not self._inherited and not is_terminal(mirror["status"]):
-            if "containerStatuses" in self.status:
-                self._publish(with_times_of(self.status, mirror["status"]), 0)
-            else:
-                self.status = mirror["status"]
+        if mirror and self.adopted and not self._inherited:
+            self._reporter.inherit(mirror["status"])
         self._inherited |= mirror is not None
         self.publisher.aim(mirror)
 
@@ -236,35 +230,14 @@ class Worker:
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
-    def _surroundings(self) -> Surroundings:
-        parts = self._parts
-        return Surroundings(
-            parts.health.name,
-            parts.node.ips,
-            lambda handler: parts.health.supports(handler, "recursive_read_only_mounts"),
-            parts.config.gate("PodObservedGenerationTracking"),
-            parts.config.gate("PodReadyToStartContainersCondition"),
-        )
-
     async def _observe(self, *, stopping: bool) -> Facts:
         facts = await self.driver.observe(lambda: self.pod, self.status, stopping=stopping)
         self.driver.journal.errors.pop(WORKER, None)
         return facts
 
-    def _publish(self, status: PodStatus, delay: float) -> None:
-        if status != self.status:
-            self.status = status
-        self.publisher.report(self.status, delay)
-
     def _report(self, facts: Facts) -> None:
         more = self._sizing.conditions(facts, self.status)
-        status = pod_status(self.pod, facts, self.status, self._surroundings(), None, more)
-        starting = status["phase"] == "Pending" and self.driver.actions.busy and not facts.failures
-        # Upstream's conformance suite counts on a pod still being ready just after its image was changed.
-        replacing = facts.replacing and not facts.failures
-        delay = _SOON_OUTDATED if starting or replacing or facts.stopping else 0
-        told = self.publisher.target and "startTime" in self.publisher.target["status"]
-        self._publish(status, _MERE_PROGRESS if starting and told else delay)
+        self._reporter.report(self.pod, facts, more, busy=bool(self.driver.actions.busy))
 
     def _time_left(self) -> float:
         limit, since = self.pod["spec"].get("activeDeadlineSeconds"), self.status.get("startTime")
@@ -313,7 +286,7 @@ class Worker:
         finished_before = is_terminal(self.status)
         while True:
             facts = await self._observe(stopping=True)
-            alive = any(each.state in (State.RUNNING, State.UNKNOWN) for each in facts.runtime.instances)
+            alive = any(map(may_run, facts.runtime.instances))
             # A kubelet publishes a final phase only after it has stopped the sandbox.
             holding = any(each.ready or not (each.released or finished_before) for each in facts.runtime.sandboxes)
             if facts.busy <= {VOLUMES}:
@@ -332,20 +305,12 @@ class Worker:
         parts.cgroups.pods_changed()
         if not self.removed and not finished_before:
             await parts.resources.unprepare(self.uid)  # a final phase lets its claims' devices go to another pod
-            self._publish(self._final_status(facts), 0)
+            if self.refusal:
+                self._reporter.report_refusal(self.pod, facts, self.refusal)
+            else:
+                self._reporter.report_end(self.pod, facts, self._outcome, self.ending)
         self.stopped.set()
         self._crew.advanced(self)
-
-    def _final_status(self, facts: Facts) -> PodStatus:
-        around = self._surroundings()
-        if self.refusal and not facts.runs:
-            return refused_status(self.pod, self.refusal, self.status, facts.now, around)
-        ending = (
-            Ending(self.refusal.reason, f"Pod was rejected: {self.refusal.message}") if self.refusal else self.ending
-        )
-        given = self._asked["status"]["phase"] if is_terminal(self._asked["status"]) else None
-        phase = given or ("Failed" if ending else self._outcome or outcome(self.pod, facts) or "Failed")
-        return pod_status(self.pod, facts, self.status, around, End(phase, ending))
 
     async def _release(self) -> None:
         parts, driver = self._parts, self.driver
@@ -353,31 +318,18 @@ class Worker:
             while VOLUMES in driver.actions.busy:
                 await self._waker.wait()
             driver.volumes = {}
-            steps = (
-                parts.volumes.tear_down(self.uid),
-                parts.cgroups.remove_pod(self.uid),
-                parts.resources.unprepare(self.uid),
-            )
-            for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
-                raise error
+            await cleanup.release_resources(parts, self.uid)
             if self.ending and self.ending.reason == "Evicted":  # its files are what the node may be short of
-                await remove_records(parts.cri, parts.config.paths, self.pod, self._reading, self.runtime.instances, ())
+                await cleanup.remove_records(parts, self.pod, self._reading, self.runtime.instances, ())
         self.released.set()
 
     async def _await_removal(self) -> None:
-        client, meta, deleted = self._parts.client, self.pod["metadata"], False
+        client, deleted = self._parts.client, False
         while not self.removed:
             if client and self._deletion_grace is not None and not deleted:
                 with self.driver.journal.stage("deletion"):
                     await self.publisher.flush()
-                    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": self.uid}}
-                    try:
-                        await client.delete(
-                            f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}", options, parse=False
-                        )
-                    except ApiError as error:
-                        if error.status not in (404, 409):
-                            raise
+                    await cleanup.delete_from_api(client, self.pod)
                 deleted = True
                 continue
             await self._reading.refresh(creating=False)
@@ -386,16 +338,7 @@ class Worker:
                 await self._sleep(math.inf)
 
     async def _vanish(self) -> None:
-        parts, paths = self._parts, self._parts.config.paths
         while self.driver.actions.busy:
             await self._waker.wait()
         await self._reading.refresh(creating=False)
-        async with parts.removal_turns.passing():
-            runtime = self.runtime
-            await remove_records(parts.cri, paths, self.pod, self._reading, runtime.instances, runtime.sandboxes)
-
-        def remove_files() -> None:
-            _native.remove_tree(paths.log_folder(self.pod))
-            remove_pod_folder(paths.pod(self.uid))
-
-        await in_own_thread(remove_files)
+        await cleanup.remove_remains(self._parts, self.pod, self._reading)
