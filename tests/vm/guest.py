@@ -44,14 +44,14 @@ class Service:
     """kubelet.service. `start` returns when the kubelet has told systemd that it is ready."""
 
     def __init__(self, command):
-        self.command, self.running = command, None
+        self.command, self.running, self.settings = command, None, {}
 
-    def start(self, command=None):
+    def start(self, command=None, **settings):
         self.stop()
         base = yaml.safe_load((Path(__file__).parent.parent / "lab/kubelet.yaml").read_text())
-        Kubelet.config.write_text(yaml.safe_dump(base | SETTINGS))
+        Kubelet.config.write_text(yaml.safe_dump(base | SETTINGS | settings))
         Kubelet.log.touch()
-        self.running = command or self.command
+        self.running, self.settings = command or self.command, settings
         properties = ["Type=notify", "Restart=always", "TimeoutStartSec=600", f"StandardOutput=append:{Kubelet.log}"]
         properties += [f"WatchdogSec={WATCHDOG_SECONDS}", "LimitCORE=0"] if self.running == self.command else []
         options = [
@@ -114,17 +114,17 @@ def burstable(name):
 @pytest.fixture(scope="session")
 def service(request):
     swap = Path("/var/lib/containerd/swap")
-    with swap.open("wb") as file:
-        os.posix_fallocate(file.fileno(), 0, SWAP_MIB << 20)
     Kubelet.log.touch()
-    run("sh", "-ec", f"chmod 600 {swap}; mkswap {swap}; swapon {swap}; echo 8 >/proc/sys/vm/nr_hugepages")
+    if not swap.exists():
+        run("sh", "-ec", f"umask 77; fallocate -l {SWAP_MIB}M {swap}; mkswap {swap}; swapon {swap}")
+    Path("/proc/sys/vm/nr_hugepages").write_text("8")
     return Service(request.config.getoption("--kubelet"))
 
 
 @pytest.fixture
 def agent(service, api):
     """The kubelet under test, running on a healthy node."""
-    if service.running != service.command:
+    if service.running != service.command or service.settings:
         service.start()
     node_until(api, healthy, "the node to be healthy")
     return service

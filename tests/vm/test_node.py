@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from guest import CGROUPS, SWAP_MIB, burstable, files, guaranteed, run, scope_of, slice_of, unit_properties
-from kube import IDLE, Kubelet, condition, container, pod
+from kube import IDLE, Kubelet, condition, container, pod, wait_for
 from machine import (
     LEASE_PATH,
     MIB,
@@ -22,6 +22,7 @@ from machine import (
     conditions,
     eventually,
     healthy,
+    hold_memory,
     holds,
     identities,
     kill_container,
@@ -150,6 +151,27 @@ def test_limits_outlast_a_reload_of_systemd(residents):
     assert_limits(residents)
 
 
+def test_a_resize_reaches_the_slice_and_the_scope_and_outlasts_a_reload(agent, space):
+    """The kernel refuses a quota below the burst in force, which here is so on the way down."""
+    item = burstable("resized")
+    item["metadata"]["annotations"] = {"kubelet-rs/cpu-burst-percent": "50"}
+    item = space.start(item)
+    for millis, mib in ((600, 256), (200, 96)):
+        limits = {"cpu": f"{millis}m", "memory": f"{mib}Mi"}
+        space.patch(
+            "pods", "resized/resize", {"spec": {"containers": [{"name": "main", "resources": {"limits": limits}}]}}
+        )
+        after = space.until(
+            "resized", lambda now, limits=limits: statuses(now)["main"]["resources"]["limits"] == limits, "the new size"
+        )
+        wanted = {"cpu.max": f"{millis}00 100000", "cpu.max.burst": str(millis * 50), "memory.max": str(mib * MIB)}
+        eventually(lambda wanted=wanted: files(slice_of(item), *wanted) == wanted, "the slice to follow")
+        run("systemctl", "daemon-reload")
+        assert files(slice_of(item), *wanted) == files(scope_of(item), *wanted) == wanted
+    assert identities(after) == identities(item)
+    remove(space, after)
+
+
 def test_a_system_oom_kill_is_an_event_on_the_node(agent, api):
     script = (
         "open('/proc/self/oom_score_adj', 'w').write('1000'); held = b'x' * (200 << 20); print(flush=True); input()"
@@ -165,14 +187,18 @@ def test_a_system_oom_kill_is_an_event_on_the_node(agent, api):
 def test_the_watchdog_replaces_a_frozen_agent_and_only_that(residents, space):
     records = [alive(item) for item in residents.values()]
 
-    def state():
-        return unit_properties("kubelet", "MainPID", "NRestarts", "ActiveState", "WatchdogTimestampMonotonic")
+    sign = "WatchdogTimestampMonotonic"
+
+    def state():  # asked seldom, since each answer takes a second of the guest's only CPU
+        return unit_properties("kubelet", "MainPID", "NRestarts", "ActiveState", sign)
 
     before = state()
-    eventually(lambda: state()["WatchdogTimestampMonotonic"] != before["WatchdogTimestampMonotonic"], "a sign of life")
+    wait_for(lambda: state()[sign] != before[sign], "a sign of life", every=3)
     assert state()["NRestarts"] == "0"
     os.kill(int(before["MainPID"]), signal.SIGSTOP)
-    eventually(lambda: {"NRestarts": "1", "ActiveState": "active"}.items() <= state().items(), "a new agent", 90)
+    wait_for(
+        lambda: {"NRestarts": "1", "ActiveState": "active"}.items() <= state().items(), "a new agent", 90, every=10
+    )
     holds(lambda: [alive(item) for item in residents.values()] == records, "the same containers", 5)
     assert_limits(residents)
 
@@ -229,6 +255,54 @@ def test_the_go_kubelet_takes_over_and_hands_back(agent, residents, space):
     witness = space.start(pod("witness", hostNetwork=True))
     assert snapshot(*ours, *theirs) == before
     remove(space, witness, *theirs)
+
+
+def test_pods_in_user_namespaces_keep_their_own_ids_and_volumes_across_takeovers(agent, space):
+    def isolated(name):
+        mounts = [{"name": "data", "mountPath": "/data"}, {"name": "secret", "mountPath": "/secret"}]
+        note = "echo $(cat /proc/self/uid_map /secret/key) $(stat -Lc %u /secret/key /data/runs) >>/data/runs"
+        volumes = [{"name": "data", "emptyDir": {}}, {"name": "secret", "secret": {"secretName": "private"}}]
+        volumes[1]["secret"]["defaultMode"] = 0o400
+        main = container(f"touch /data/runs; {note}; {IDLE}", volumeMounts=mounts)
+        return space.start(pod(name, main, volumes=volumes, hostUsers=False))
+
+    def host_id(item, runs):
+        """Who the pod's root is on the node. Each of its runs must have been that user, and owned its files."""
+        pid = (scope_of(item) / "cgroup.procs").read_text().split()[0]
+        user = Path(f"/proc/{pid}").stat().st_uid
+        notes = POD_FOLDERS / item["metadata"]["uid"] / "volumes/kubernetes.io~empty-dir/data/runs"
+        eventually(lambda: len(lines(notes)) == runs, "the container's note")
+        assert (lines(notes), notes.stat().st_uid) == ([f"0 {user} 65536 value 0 0"] * runs, 0)
+        return user
+
+    def run_again(item):
+        assert identities(space.get("pods", item["metadata"]["name"])) == identities(item)
+        kill_container(item)
+        return space.until(item["metadata"]["name"], restarted(1), "a restart")
+
+    space.create("secrets", {"metadata": {"name": "private"}, "stringData": {"key": "value"}})
+    ours = isolated("ours")
+    users = [host_id(ours, 1)]
+    agent.start("kubelet")
+    theirs = isolated("theirs")
+    users.append(host_id(theirs, 1))
+    ours = run_again(ours)
+    agent.start()
+    third = isolated("third")
+    theirs = run_again(theirs)
+    assert [host_id(ours, 2), host_id(theirs, 2)] == users
+    assert len({0, *users, host_id(third, 1)}) == 4
+    remove(space, ours, theirs, third)
+
+
+def test_a_pod_that_makes_memory_short_is_evicted_and_no_other(agent, residents, space, api):
+    free = json.loads(fetch("/stats/summary"))["node"]["memory"]["availableBytes"]
+    agent.start(evictionHard={"memory.available": str(free - 300 * MIB)})
+    space.create("pods", pod("grower", container(f"{hold_memory(600)} {IDLE}"), hostNetwork=True))
+    done = space.until("grower", ended, "an eviction", 120)
+    assert done["status"]["reason"] == "Evicted" and "low on resource: memory" in done["status"]["message"]
+    assert all(len(alive(item)) == 2 for item in residents.values())
+    remove(space, done)
 
 
 @pytest.fixture
