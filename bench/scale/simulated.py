@@ -10,7 +10,7 @@ from pathlib import Path
 
 import grpc
 from kube import NODE, NODE_IP, Api, Kubelet, condition, wait_for
-from measure import PODS, family, proto, service_pod
+from measure import PODS, proto, service_pod
 
 SOCKET = "/run/simulator.sock"
 # The default rate limits would measure themselves. Both kubelets get the same.
@@ -24,7 +24,7 @@ class Node:
         wait_for(Path(SOCKET).exists, "the simulator")
         self.kubelet.start(containerRuntimeEndpoint=f"unix://{SOCKET}", **SETTINGS)
         wait_for(self.is_ready, "the node")
-        self.agent = family(self.kubelet.process.pid)
+        self.agent = [self.kubelet.process.pid]  # neither kubelet keeps a helper process
         site = {"metadata": {"name": "site"}, "data": {"index.html": "old"}}
         self.api.call("POST", "/api/v1/namespaces/default/configmaps", site)
         self._connection = None

@@ -6,7 +6,6 @@ descriptors, a probe that cannot be built) is UNKNOWN, which counts neither for 
 
 import abc
 import errno
-import os
 import ipaddress
 import os
 import ssl
@@ -26,7 +25,6 @@ from kubelet_rs.transport.rpc import Channel, RpcError
 
 SUCCESSFUL, FAILED, UNKNOWN = "successful", "failed", "unknown"
 _OWN_TROUBLE = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL, errno.ENOSPC})
-_OWN_TROUBLE_TEXTS = tuple(map(os.strerror, _OWN_TROUBLE))
 _HEALTH_TYPES = ("grpc.health.v1.HealthCheckRequest", "grpc.health.v1.HealthCheckResponse")
 
 
@@ -201,7 +199,8 @@ class _Grpc(Check):
                 )
             if error.code == "UNAVAILABLE":
                 # gRPC gives the system's error only as text.
-                ours = error.details.startswith("failed to connect") and error.details.endswith(_OWN_TROUBLE_TEXTS)
+                unsent = error.details.startswith("failed to connect")
+                ours = unsent and any(os.strerror(number) in error.details for number in _OWN_TROUBLE)
                 return Outcome(
                     UNKNOWN if ours else FAILED, f'failed to connect service "{self._address}": {error.details}'
                 )
