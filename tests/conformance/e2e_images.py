@@ -16,10 +16,18 @@ nobody:x:65534:
 user-defined-in-image:x:1000:
 group-defined-in-image:x:50000:user-defined-in-image
 """
+# Tests expect the messages of busybox's shell, and that it passes on variables with names like `data-1`. Debian's build
+# drops those, so where there are some, bash is the shell.
+SHELL = b"""#!/usr/bin/bash
+while IFS== read -rd '' name _; do
+  [[ $name =~ ^[A-Za-z_][A-Za-z0-9_]*$ ]] || exec -a "$0" /usr/bin/bash "$@"
+done </proc/self/environ
+exec -a "$0" /bin/busybox "$@"
+"""
 
 
 def _layer(files: dict[str, bytes], links: dict[str, str] | None = None, setuid: str = "") -> bytes:
-    """busybox and `files`. The shell is bash, as Debian's busybox drops variables with a hyphen in their names."""
+    """busybox and `files`, with bash as the shell unless `links` says otherwise."""
     files = {"etc/passwd": USERS, "etc/group": GROUPS, **images.with_libraries("bash"), **files}
     out = io.BytesIO(images.busybox_layer(files))
     with tarfile.open(fileobj=out, mode="a") as tar:
@@ -45,7 +53,7 @@ def push_all(tools: Path) -> None:
             _layer(agnhost, {"agnhost-2": "agnhost", "bin/nc": "/usr/bin/nc.openbsd"}),
             {"Entrypoint": ["/agnhost"], "Cmd": ["pause"]},
         ),
-        "busybox": (_layer({}), {"Cmd": ["sh"]}),
+        "busybox": (_layer({"usr/bin/shell": SHELL}, {"bin/sh": "/usr/bin/shell"}), {"Cmd": ["sh"]}),
         "httpd": serving,
         "nginx": serving,
         "nonroot": (_layer({}), {"Cmd": ["sh"], "User": "1234"}),
