@@ -3,6 +3,7 @@
 Nothing here waits for the API server, since it may be one of this node's static pods.
 """
 
+from kubelet_rs.agent.garbage import collect_when_needed
 from kubelet_rs.agent.questions import question_handlers
 from kubelet_rs.agent.supervisor import Supervisor
 from kubelet_rs.apiserver.client import ApiClient
@@ -78,6 +79,7 @@ async def assemble(config: Config, loops: Supervisor) -> None:
 
     loops.keep(health.run(), node.run(), stats.run(), eviction.run(), shutdown.run(), images.run(), pods.run())
     loops.keep(LogRotator(config, cri, index).run(), watch_system_ooms(node.name, recorder), run_utility_chains(config))
+    loops.keep(collect_when_needed(lambda: len(index.workers)))
     _follow_sources(config, loops, client, pods)
     if config.gate("SystemdWatchdog"):
         loops.keep(run_watchdog(lambda: not pods.problem()))

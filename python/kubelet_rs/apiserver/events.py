@@ -7,7 +7,7 @@ way of the work that they describe.
 import asyncio
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kubelet_rs.apiserver.client import ApiClient, ApiError
@@ -23,7 +23,8 @@ from kubelet_rs.support.tasks import Waker
 log = get_logger(__name__)
 
 DELAY = 0.3
-_MOST_KEPT = 4096
+_MOST_KEPT = _MOST_OBJECTS = 4096
+_MOST_SERIES = 64  # for each object
 _ATTEMPTS = 12
 _BURST, _REFILL_SECONDS = 25, 300  # for each object and type
 _SIMILAR, _SIMILAR_SECONDS = 10, 600
@@ -45,34 +46,47 @@ class Series:
     queued: bool = False
 
 
+@dataclass(slots=True)
+class _History:
+    """The events of one object."""
+
+    series: ExpiringCache[Series] = field(default_factory=lambda: ExpiringCache(_MOST_SERIES))
+    similar: ExpiringCache[tuple[str, ...]] = field(default_factory=lambda: ExpiringCache(_MOST_SERIES))
+    allowances: dict[str, TokenBucket] = field(default_factory=dict)
+
+
 class Correlator:
     """Counts repeats, folds many similar events into one, and silences an object that has too many."""
 
     def __init__(self) -> None:
-        self._series: ExpiringCache[Series] = ExpiringCache(_MOST_KEPT)
-        self._similar: ExpiringCache[tuple[str, ...]] = ExpiringCache(_MOST_KEPT)
-        self._allowances: ExpiringCache[TokenBucket] = ExpiringCache(_MOST_KEPT)
+        self._objects: ExpiringCache[_History] = ExpiringCache(_MOST_OBJECTS)
         self._nanos = 0
 
     def observe(self, subject: Subject, kind: str, reason: str, message: str) -> Series | None:
         """The series that needs writing, if any."""
-        source = (subject.kind, subject.namespace, subject.name, subject.uid, kind)
-        group = (source, reason)
-        messages = self._similar.get(group) or ()
+        source = subject.uid if subject.kind == "Pod" else (subject.kind, subject.namespace, subject.name, subject.uid)
+        history = self._objects.get(source) or _History()
+        self._objects.put(source, history, _BURST * _REFILL_SECONDS)
+
+        group = (kind, reason)
+        messages = history.similar.get(group) or ()
         messages = messages if message in messages else (*messages, message)
-        self._similar.put(group, messages[1 - _SIMILAR :], _SIMILAR_SECONDS)
-        key: object = (group, subject.field_path, message)
+        history.similar.put(group, messages[1 - _SIMILAR :], _SIMILAR_SECONDS)
+        key: object = (kind, reason, subject.field_path, message)
         if len(messages) >= _SIMILAR:
             key, message = group, f"(combined from similar events): {message}"
 
         self._nanos = max(time.time_ns(), self._nanos + 1)  # it makes the name unique
-        series = self._series.get(key) or Series(subject, kind, reason, message, self._nanos)
+        series = history.series.get(key) or Series(subject, kind, reason, message, self._nanos)
         series.message, series.last, series.count = message, time.time(), series.count + 1
-        self._series.put(key, series, _EVENT_LIFE)
+        history.series.put(key, series, _EVENT_LIFE)
 
-        allowance = self._allowances.get(source) or TokenBucket(1 / _REFILL_SECONDS, _BURST)
-        self._allowances.put(source, allowance, _BURST * _REFILL_SECONDS)
-        return series if not series.queued and allowance.try_take() else None
+        if kind not in history.allowances:
+            history.allowances[kind] = TokenBucket(1 / _REFILL_SECONDS, _BURST)
+        return series if not series.queued and history.allowances[kind].try_take() else None
+
+    def forget(self, pod_uid: str) -> None:
+        self._objects.discard(pod_uid)
 
 
 class _Waiting(NamedTuple):
@@ -95,6 +109,10 @@ class EventSink:
 
     def warning(self, subject: Subject, reason: str, message: str) -> None:
         self._record(subject, "Warning", reason, message)
+
+    def forget(self, pod_uid: str) -> None:
+        """The pod is gone. Its events that still wait are sent."""
+        self._correlator.forget(pod_uid)
 
     def _record(self, subject: Subject, kind: str, reason: str, message: str) -> None:
         log.v(3, "Event", object=f"{subject.namespace}/{subject.name}", type=kind, reason=reason, message=message)

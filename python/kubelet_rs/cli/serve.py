@@ -24,6 +24,7 @@ def _serve(config: Config) -> int:
 
     gc.freeze()  # all that exists now is here to stay, so the collector need not visit it again
     gc.enable()
+    sys.setswitchinterval(0.001)  # each system call of the event loop waits this long for a thread that computes
 
     async def supervise() -> None:
         await Supervisor().run(lambda loops: assemble(config, loops))

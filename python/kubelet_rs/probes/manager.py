@@ -6,7 +6,7 @@ report sets the next due time. So one probe never has two runs in flight.
 
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kubelet_rs.model.api import Container, Json, Pod
@@ -65,6 +65,7 @@ class _Prober:
     def stop(self) -> None:
         self._stopped = True
         self._target.shared.timer.discard(self.schedule.due, self._fire)
+        del self._check  # it refers back to us, and the cycle would keep the pod in memory
 
     def _fire(self) -> None:
         self._started_at = time.monotonic()
@@ -194,5 +195,5 @@ class Probes:
         if owner := self._pods.pop(uid, None):
             self._drop(owner, set(owner.targets))
 
-    def metrics(self) -> bytes:
+    def metrics(self) -> Iterator[bytes]:
         return render([tally for owner in self._pods.values() for tally in owner.tallies.values()])

@@ -1,11 +1,12 @@
 """The series of /metrics/probes, written as text directly because there are several for each container."""
 
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from kubelet_rs.model.api import Pod
 from kubelet_rs.support.metrics import DEFAULT_BUCKETS, escape_label
+from kubelet_rs.support.pieces import batches
 
 _TOTAL, _SECONDS = "prober_probe_total", "prober_probe_duration_seconds"
 _BOUNDS = (*map(str, DEFAULT_BUCKETS), "+Inf")
@@ -43,11 +44,13 @@ class Tally:
         return f"{buckets}{_SECONDS}_sum{{{labels}}} {self._seconds}\n{_SECONDS}_count{{{labels}}} {count}\n"
 
 
-def render(tallies: Collection[Tally]) -> bytes:
-    families = (
-        (_TOTAL, "counter", "Probes run, by container, kind and result.", "".join(map(Tally.totals, tallies))),
-        (_SECONDS, "histogram", "Length of probes that did not fail.", "".join(map(Tally.durations, tallies))),
-    )
-    return "".join(
-        f"# HELP {name} {text}\n# TYPE {name} {kind}\n{lines}" for name, kind, text, lines in families if lines
-    ).encode()
+def render(tallies: Sequence[Tally]) -> Iterator[bytes]:
+    for name, kind, text, lines_of in (
+        (_TOTAL, "counter", "Probes run, by container, kind and result.", Tally.totals),
+        (_SECONDS, "histogram", "Length of probes that did not fail.", Tally.durations),
+    ):
+        head = f"# HELP {name} {text}\n# TYPE {name} {kind}\n"
+        for batch in batches(tallies):
+            if lines := "".join(map(lines_of, batch)):
+                yield (head + lines).encode()
+                head = ""

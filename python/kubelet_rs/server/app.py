@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from kubelet_rs.apiserver.client import ApiClient
 from kubelet_rs.config.settings import Config
@@ -46,7 +46,7 @@ class Server:
         node: NodeView,
         cri: Cri,
         stats: Stats,
-        probe_metrics: Callable[[], bytes],
+        probe_metrics: Callable[[], Iterable[bytes]],
         checks: Mapping[str, Check],
     ) -> None:
         self._config, self._tls, self._index, self._cri = config, tls, index, cri

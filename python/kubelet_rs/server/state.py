@@ -8,17 +8,16 @@ from kubelet_rs.model.views import PodIndex, PodView
 from kubelet_rs.server.calls import JSON, Call, Route, parse_bool
 from kubelet_rs.server.exposition import CONTENT_TYPE
 from kubelet_rs.support import metrics
+from kubelet_rs.support.pieces import batches, json_pieces
+
+_Page = bytes | Iterable[bytes]
 
 
 class Stats(Protocol):
-    async def summary_json(self, only_cpu_and_memory: bool = False) -> bytes: ...
+    async def summary_json(self, only_cpu_and_memory: bool = False) -> Iterable[bytes]: ...
     async def resource_metrics(self) -> bytes: ...
     async def cadvisor_metrics(self) -> Iterable[bytes]: ...
     async def volume_and_log_metrics(self) -> bytes: ...
-
-
-def _pod_list(items: list[Json]) -> Json:
-    return {"kind": "PodList", "apiVersion": "v1", "metadata": {}, "items": items}
 
 
 def _whole(view: PodView) -> Json:
@@ -35,43 +34,44 @@ def _as_running(view: PodView) -> Json | None:
     return {"metadata": identity, "spec": {"containers": containers}, "status": {}}
 
 
-def pods_route(index: PodIndex, subresources: tuple[str, ...]) -> Route:
+def _list_route(path: str, index: PodIndex, item: Callable[[PodView], Json | None], rights: tuple[str, ...]) -> Route:
     async def serve(call: Call) -> None:
-        await call.send_json(_pod_list([_whole(view) for view in index.all()]))
+        items = batches(list(filter(None, map(item, index.all()))))
+        await call.send_pieces(
+            json_pieces({"kind": "PodList", "apiVersion": "v1", "metadata": {}}, "items", items), JSON
+        )
 
-    return Route("/pods", serve, subresources=subresources)
+    return Route(path, serve, subresources=rights)
+
+
+def pods_route(index: PodIndex, subresources: tuple[str, ...]) -> Route:
+    return _list_route("/pods", index, _whole, subresources)
 
 
 def running_pods_route(index: PodIndex, subresources: tuple[str, ...]) -> Route:
+    return _list_route("/runningpods", index, _as_running, subresources)
+
+
+def _metrics_route(path: str, read: Callable[[], Awaitable[_Page] | _Page]) -> Route:
     async def serve(call: Call) -> None:
-        await call.send_json(_pod_list([item for view in index.all() if (item := _as_running(view))]))
-
-    return Route("/runningpods", serve, subresources=subresources)
-
-
-def _metrics_route(path: str, read: Callable[[], Awaitable[bytes] | bytes]) -> Route:
-    async def serve(call: Call) -> None:
-        page = read()
-        await call.send_page(page if isinstance(page, bytes) else await page, CONTENT_TYPE)
+        page = await made if isinstance(made := read(), Awaitable) else made
+        await (call.send_page(page, CONTENT_TYPE) if isinstance(page, bytes) else call.send_pieces(page, CONTENT_TYPE))
 
     return Route(path, serve, ("GET", "HEAD"), ("metrics",))
 
 
-def stats_routes(stats: Stats, probes: Callable[[], bytes], slis: Callable[[], bytes]) -> list[Route]:
+def stats_routes(stats: Stats, probes: Callable[[], Iterable[bytes]], slis: Callable[[], bytes]) -> list[Route]:
     async def summary(call: Call) -> None:
         brief = parse_bool("only_cpu_and_memory", call.query.get("only_cpu_and_memory", ""))
-        await call.send_page(await stats.summary_json(brief), JSON)
+        await call.send_pieces(await stats.summary_json(brief), JSON)
 
     async def own() -> bytes:
         return metrics.render() + await stats.volume_and_log_metrics()
 
-    async def cadvisor(call: Call) -> None:
-        await call.send_pieces(await stats.cadvisor_metrics(), CONTENT_TYPE)
-
     return [
         Route("/stats/summary", summary, ("GET", "POST"), ("stats",)),
         _metrics_route("/metrics", own),
-        Route("/metrics/cadvisor", cadvisor, ("GET", "HEAD"), ("metrics",)),
+        _metrics_route("/metrics/cadvisor", stats.cadvisor_metrics),
         _metrics_route("/metrics/resource", stats.resource_metrics),
         _metrics_route("/metrics/probes", probes),
         _metrics_route("/metrics/slis", slis),

@@ -9,13 +9,12 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable, Collection, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, Literal, TypeVar
 
-import orjson
-
-from kubelet_rs._native import CadvisorPage, Cgroup, CgroupReader
+from kubelet_rs._native import Cgroup, CgroupReader
 from kubelet_rs.cgroups.manager import Cgroups
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json
@@ -29,6 +28,7 @@ from kubelet_rs.stats.node import NodeFigures
 from kubelet_rs.stats.roster import Builder, PodEntry, Source, writable_layers
 from kubelet_rs.stats.summary import FileSystems, summarize_pods
 from kubelet_rs.support.clock import format_time
+from kubelet_rs.support.pieces import batches, json_pieces
 from kubelet_rs.support.sharing import SharedCalls
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ class Stats:
         self._entries: dict[str, PodEntry] = {}
         self._updating = asyncio.Lock()
         self._pages: SharedCalls[bytes] = SharedCalls("scrape")
-        self._snapshots: SharedCalls[CadvisorPage] = SharedCalls("scrape")
+        self._long_pages: SharedCalls[Iterable[bytes]] = SharedCalls("scrape")
         self._scrape_thread = ThreadPoolExecutor(1, thread_name_prefix="scrape")
         self._urgent_thread = ThreadPoolExecutor(1, thread_name_prefix="pressure")
 
@@ -119,7 +119,7 @@ class Stats:
             [one.id for one in containers if not one.cgroup or (layers and not one.layer)]
         )
 
-    def _pods(self, entries: list[PodEntry], unseen: dict[str, Json], now: str, node: Json | None) -> list[Json]:
+    def _pods(self, entries: Sequence[PodEntry], unseen: dict[str, Json], now: str, node: Json | None) -> list[Json]:
         """In full if there is a `node` to take the file systems from."""
         disks = (
             None if node is None else FileSystems(node.get("fs", {}), node.get("runtime", {}).get("containerFs", {}))
@@ -128,7 +128,7 @@ class Stats:
 
     # Routes.
 
-    async def _summary(self, full: bool, finish: Callable[[Json], T]) -> T:
+    async def _summary(self, full: bool, finish: Callable[[Json, Iterator[list[Json]]], T]) -> T:
         entries = await self._roster()
         work: list[Coroutine[Any, Any, None]] = []
         if full:
@@ -137,18 +137,22 @@ class Stats:
         unseen, _ = await asyncio.gather(self._unseen(entries, layers=full), asyncio.gather(*work))
 
         def write() -> T:
-            now = _now()
-            node = self._figures.summary(now, full=full)
-            return finish({"node": node, "pods": self._pods(entries, unseen, now, node if full else None)})
+            node = self._figures.summary(_now(), full=full)
+            return finish(node, (self._pods(some, unseen, _now(), node if full else None) for some in batches(entries)))
 
         return await self._in_thread(write)
 
     async def summary(self, only_cpu_and_memory: bool = False) -> Json:
-        return await self._summary(not only_cpu_and_memory, lambda summary: summary)
+        return await self._summary(
+            not only_cpu_and_memory, lambda node, pods: {"node": node, "pods": list(chain(*pods))}
+        )
 
-    async def summary_json(self, only_cpu_and_memory: bool = False) -> bytes:
+    async def summary_json(self, only_cpu_and_memory: bool = False) -> Iterable[bytes]:
+        def write(node: Json, pods: Iterator[list[Json]]) -> Iterable[bytes]:
+            return list(json_pieces({"node": node}, "pods", pods))
+
         full = not only_cpu_and_memory
-        return await self._pages.call(("summary", full), lambda: self._summary(full, orjson.dumps))
+        return await self._long_pages.call(("summary", full), lambda: self._summary(full, write))
 
     async def resource_metrics(self) -> bytes:
         return await self._pages.call("resource", self._resource_metrics)
@@ -164,13 +168,13 @@ class Stats:
         return await self._in_thread(write)
 
     async def cadvisor_metrics(self) -> Iterable[bytes]:
-        return await self._snapshots.call("cadvisor", self._cadvisor_metrics)
+        return await self._long_pages.call("cadvisor", self._cadvisor_metrics)
 
-    async def _cadvisor_metrics(self) -> CadvisorPage:
+    async def _cadvisor_metrics(self) -> Iterable[bytes]:
         entries = await self._roster()
         node_info = self._node.current().get("status", {}).get("nodeInfo", {})
 
-        def write() -> CadvisorPage:
+        def write() -> Iterable[bytes]:
             more = series.machine(node_info, ["/", *self._figures.folders(), self._config.paths.pod_logs])
             return self._reader.cadvisor_metrics(self._figures.cgroups + _cgroups(entries, sandboxes=True), more)
 

@@ -50,8 +50,11 @@ class ExpiringCache(Generic[T]):
         self._entries[key] = entry
         return entry[1]
 
-    def put(self, key: Hashable, value: T, seconds: float) -> None:
+    def discard(self, key: Hashable) -> None:
         self._entries.pop(key, None)
+
+    def put(self, key: Hashable, value: T, seconds: float) -> None:
+        self.discard(key)
         if seconds > 0:
             self._entries[key] = (self._clock() + seconds, value)
             if len(self._entries) > self._cap:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
@@ -45,13 +46,37 @@ class Scope:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
+class Pace:
+    """Lets only so many waiters go in one turn of the event loop, so that waking thousands does not stall it."""
+
+    def __init__(self, per_turn: int) -> None:
+        self._per_turn, self._gone = per_turn, 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    def release(self, waiter: asyncio.Future[None]) -> None:
+        if waiter.done():
+            return
+        if self._gone == self._per_turn:
+            self._queue.append(waiter)
+            return
+        if not self._gone:
+            waiter.get_loop().call_soon(self._next_turn)
+        self._gone += 1
+        waiter.set_result(None)
+
+    def _next_turn(self) -> None:
+        self._gone = 0
+        while self._queue and self._gone < self._per_turn:
+            self.release(self._queue.popleft())
+
+
 class Waker:
     """Wakes one waiting task. A wake-up that comes while it is busy is kept for its next wait."""
 
-    __slots__ = ("_waiter", "_woken")
+    __slots__ = ("_pace", "_waiter", "_woken")
 
-    def __init__(self) -> None:
-        self._woken = False
+    def __init__(self, pace: Pace | None = None) -> None:
+        self._pace, self._woken = pace, False
         self._waiter: asyncio.Future[None] | None = None
 
     def wake(self) -> None:
@@ -59,7 +84,9 @@ class Waker:
         self._release()
 
     def _release(self) -> None:
-        if self._waiter and not self._waiter.done():
+        if self._waiter and self._pace:
+            self._pace.release(self._waiter)
+        elif self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
     async def wait(self, timeout: float | None = None) -> bool:

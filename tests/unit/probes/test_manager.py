@@ -43,7 +43,7 @@ async def until(check):
 async def test_a_container_without_probes_is_ready_at_once(node):
     node.sync()
     assert node.probes.verdict("i") == Verdict(started=True, ready=True)
-    assert node.probes.metrics() == b""
+    assert b"".join(node.probes.metrics()) == b""
 
 
 async def test_startup_then_readiness_then_a_failed_liveness_probe(node, web):
@@ -84,11 +84,11 @@ async def test_a_terminating_pod_keeps_only_readiness_and_a_removed_one_nothing(
     await until(lambda: len(web.asked) > 2)
     assert set(web.asked) == {"/r"}
     labels = rb'{container="c",namespace="ns",pod="a\"\n",probe_type="Readiness",pod_uid="u",result="successful"}'
-    assert labels in node.probes.metrics()
-    results, durations = text_string_to_metric_families(node.probes.metrics().decode())
+    assert labels in b"".join(node.probes.metrics())
+    results, durations = text_string_to_metric_families(b"".join(node.probes.metrics()).decode())
     *buckets, _, count = (sample.value for sample in durations.samples)
     assert buckets == sorted(buckets) and buckets[-1] == count == results.samples[0].value
     node.probes.remove("u")
     count = len(web.asked)
     await asyncio.sleep(0.1)
-    assert len(web.asked) <= count + 1 and node.probes.metrics() == b""
+    assert len(web.asked) <= count + 1 and b"".join(node.probes.metrics()) == b""

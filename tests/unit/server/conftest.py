@@ -66,7 +66,7 @@ class Statistics:
     page = b"".join(b'series{n="%d"} 1\n' % number for number in range(50000))
 
     async def summary_json(self, only_cpu_and_memory=False):
-        return b'{"brief":%d}' % only_cpu_and_memory
+        return [b'{"brief":%d}' % only_cpu_and_memory]
 
     async def resource_metrics(self):
         return self.page
@@ -109,7 +109,7 @@ class Rig:
         )
         parts = {"client": self.api, "cri": self.cri, "stats": self.stats, "node": SimpleNamespace(name="n")}
         checks = {"syncloop": lambda: self.trouble}
-        self.server = app.Server(self.config, tls=tls, index=index, probe_metrics=bytes, checks=checks, **parts)
+        self.server = app.Server(self.config, tls=tls, index=index, probe_metrics=list, checks=checks, **parts)
 
         async def echo(values):
             return None if values["name"] == "absent" else values

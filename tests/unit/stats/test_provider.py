@@ -96,7 +96,7 @@ def rig(make_rig):
 
 
 async def test_the_summary_has_the_go_kubelets_parts(rig):
-    summary = json.loads(await rig.stats.summary_json())
+    summary = json.loads(b"".join(await rig.stats.summary_json()))
     (ours,), (theirs,) = summary["pods"], GO["pods"]
     assert summary["node"].keys() == GO["node"].keys()
     assert summary["node"]["runtime"]["imageFs"]["usedBytes"] == 99

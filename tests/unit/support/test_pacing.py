@@ -1,0 +1,55 @@
+"""Work that grows with the pod count leaves the event loop room for other work."""
+
+import asyncio
+import gc
+import json
+
+import pytest
+
+from kubelet_rs.agent import garbage
+from kubelet_rs.support.pieces import batches, json_pieces
+from kubelet_rs.support.tasks import Pace, Waker
+
+
+async def test_a_herd_wakes_in_order_and_a_few_at_a_time():
+    pace, woken, seen = Pace(4), [], [0]
+    wakers = [Waker(pace) for _ in range(30)]
+
+    async def sleeper(number):
+        assert await wakers[number].wait()
+        woken.append(number)
+
+    tasks = [asyncio.create_task(sleeper(number)) for number in range(30)]
+    await asyncio.sleep(0)
+    for waker in [*wakers, *wakers]:
+        waker.wake()
+    tasks.pop(9).cancel()
+    for _ in range(30):
+        await asyncio.sleep(0)
+        seen.append(len(woken))
+    assert woken == [number for number in range(30) if number != 9]
+    assert max(map(int.__sub__, seen[1:], seen)) == 4
+    await asyncio.gather(*tasks)
+    assert await wakers[0].wait(0.001) is False
+
+
+@pytest.mark.parametrize("count", [0, 1, 256, 257, 1000])
+def test_the_pieces_of_a_list_are_one_json_value(count):
+    items = [{"n": number} for number in range(count)]
+    pieces = json_pieces({"kind": "List"}, "items", [[], *batches(items), []])
+    assert json.loads(b"".join(pieces)) == {"kind": "List", "items": items}
+
+
+async def test_old_objects_are_collected_only_if_pods_do_not_explain_their_number(monkeypatch):
+    node, collections = {"pods": 0, "blocks": 300_000}, []
+    monkeypatch.setattr(garbage, "PERIOD", 0)
+    monkeypatch.setattr(garbage.sys, "getallocatedblocks", lambda: node["blocks"])
+    monkeypatch.setattr(gc, "collect", lambda: collections.append(dict(node)))
+    task = asyncio.create_task(garbage.collect_when_needed(lambda: node["pods"]))
+    for pods, blocks in ((0, 300_000), (2700, 3_000_000), (2700, 3_500_000), (0, 900_000), (0, 1_000_000)):
+        node.update(pods=pods, blocks=blocks)
+        for _ in range(3):
+            await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert collections == [{"pods": 0, "blocks": 900_000}]
