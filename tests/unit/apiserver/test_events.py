@@ -61,3 +61,12 @@ def test_a_noisy_object_is_silenced_but_not_its_warnings_nor_other_objects():
     assert [bool(correlator.observe(POD, "Normal", f"R{n}", "")) for n in range(30)] == [True] * 25 + [False] * 5
     assert correlator.observe(POD, "Warning", "Failed", "")
     assert correlator.observe(POD._replace(uid="other"), "Normal", "R", "")
+
+
+def test_nothing_is_kept_of_a_pod_that_is_gone():
+    correlator = events.Correlator()
+    other = POD._replace(uid="other")
+    for subject in (POD, other):
+        correlator.observe(subject, "Normal", "Started", "")
+    correlator.forget(POD.uid)
+    assert [correlator.observe(subject, "Normal", "Started", "").count for subject in (POD, other)] == [1, 2]
