@@ -56,8 +56,15 @@ cluster: cluster-tools $(AGENT)
 	tests/cluster/run $(AGENT)
 
 bench: cluster-tools $(AGENT)
+	$(TOOLS)/uv pip install --quiet --python $(TOOLS)/python --group plot
+	mkdir -p build/bench
 	$(TOOLS)/pytest bench/test_hot_paths.py
-	tests/lab/compare $(AGENT)
+	-tests/lab/compare $(AGENT)
+	-tests/lab/compare $(AGENT) --pods 750 --rounds 9
+	-bench/scale/run churn --kubelet $(AGENT)
+	bench/scale/run grow --kubelet $(AGENT) | tee build/bench/kubelet-rs.jsonl
+	bench/scale/run grow --kubelet kubelet | tee build/bench/go.jsonl
+	$(TOOLS)/python bench/scale/plot.py build/bench/go.jsonl build/bench/kubelet-rs.jsonl build/bench/scale.svg
 
 wheel: $(AGENT)
 

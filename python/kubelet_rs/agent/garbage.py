@@ -17,7 +17,7 @@ log = get_logger(__name__)
 
 PERIOD = 60.0
 _UNEXPLAINED = 1.25
-_PODS_LIKE_THE_REST = 300
+_PODS_LIKE_THE_REST = 400
 """The agent without pods has as many objects as this many of them."""
 
 
