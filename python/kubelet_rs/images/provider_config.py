@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from kubelet_rs.config.documents import parse_document
+from kubelet_rs.config.documents import read_document
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.support.clock import parse_duration
 
@@ -122,27 +122,23 @@ def _provider(fields: _Fields, bin_dir: str) -> ProviderConfig:
     )
 
 
-def _read_files(path: str) -> dict[str, bytes]:
+def _files(path: str) -> list[str]:
     try:
-        files = [path]
-        if os.path.isdir(path):
-            names = sorted(name for name in os.listdir(path) if name.endswith((".json", ".yaml", ".yml")))
-            if not (files := [os.path.join(path, name) for name in names]):
-                raise ConfigError(f"{path}: the folder has no .json, .yaml or .yml file of credential providers")
-        contents = {}
-        for name in files:
-            with open(name, "rb") as file:
-                contents[name] = file.read()
-        return contents
+        names = sorted(name for name in os.listdir(path) if name.endswith((".json", ".yaml", ".yml")))
+    except NotADirectoryError:
+        return [path]
     except OSError as error:
-        raise ConfigError(f"{error.filename}: cannot read the credential providers: {error.strerror}") from None
+        raise ConfigError(f"{path}: cannot read the credential providers: {error.strerror}") from None
+    if not names:
+        raise ConfigError(f"{path}: the folder has no .json, .yaml or .yml file of credential providers")
+    return [os.path.join(path, name) for name in names]
 
 
 def load_providers(path: str, bin_dir: str) -> list[ProviderConfig]:
     """Raises ConfigError."""
     providers: dict[str, ProviderConfig] = {}
-    for file, data in _read_files(path).items():
-        document = _Fields(parse_document(data, file), file, "", "apiVersion kind providers")
+    for file in _files(path):
+        document = _Fields(read_document(file), file, "", "apiVersion kind providers")
         document.choice("kind", "CredentialProviderConfig")
         document.choice("apiVersion", *(f"kubelet.config.k8s.io/{version}" for version in _VERSIONS))
         known = "name matchImages defaultCacheDuration apiVersion args env tokenAttributes"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import stat
 from dataclasses import replace
 
 from kubelet_rs.config.settings import Config
@@ -20,6 +21,14 @@ _USUAL_ENDINGS = (".yaml", ".yml", ".json")
 _SETTLE = 0.05
 """An editor that moves the old file away and writes a new one should be done by then."""
 _UNWATCHED = 1.0
+
+
+def _may_be_file(path: str) -> bool:
+    """Only an entry that is known to be gone, or to be no file, may stop a pod: a disk's fault must not."""
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
 
 
 class ManifestFolder:
@@ -40,7 +49,7 @@ class ManifestFolder:
         except NotADirectoryError:
             return [place]
         names.sort(key=lambda name: (not name.endswith(_USUAL_ENDINGS), name))
-        return [path for name in names if os.path.isfile(path := os.path.join(place, name))]
+        return [path for name in names if _may_be_file(path := os.path.join(place, name))]
 
     def _read(self, path: str) -> None:
         try:

@@ -119,6 +119,9 @@ def test_a_file_that_turns_bad_keeps_its_last_good_version_even_across_a_restart
     (second,) = asyncio.run(identities.pods(ManifestFolder(config, identities.load()).read()))
     assert second["metadata"]["uid"] == first["metadata"]["uid"]
     file.unlink()
+    file.symlink_to(file)  # like a disk's fault, this keeps it from being examined
+    assert folder.read() == good and "levels of symbolic links" in folder.problems[str(file)]
+    file.unlink()
     assert folder.read() == [] and not folder.problems
 
 
