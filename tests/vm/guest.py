@@ -1,5 +1,6 @@
 """A pytest plugin for the emulated node. Emulation is slow, so all tests share one agent and its resident pods."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ import yaml
 from conftest import Namespace
 from kube import IDLE, Kubelet, condition, container, pod, wait_for
 from machine import SLOWDOWN, eventually, healthy, hold_memory, listening, node_until, statuses
+from workloads import ended
 
 CGROUPS = Path("/sys/fs/cgroup")
 SWAP_MIB, WATCHDOG_SECONDS = 256, 30
@@ -77,10 +79,10 @@ class Space(Namespace):
         def latest():
             return self.history.seen[name][-1][2] if name in self.history.seen else None
 
-        try:
-            return wait_for(lambda: (item := latest()) and check(item) and item, what, timeout, every=0.3)
-        except TimeoutError as error:
-            raise AssertionError(f"{error}; status: {(latest() or {}).get('status')}") from None
+        with contextlib.suppress(TimeoutError):
+            wait_for(lambda: (item := latest()) and (check(item) or ended(item)), what, timeout, every=0.3)
+        assert (item := latest()) and check(item), f"waited for {what}; status: {(item or {}).get('status')}"
+        return item
 
     def gone(self, name, timeout=45):
         eventually(lambda: self.history.seen[name][-1][1] == "DELETED", f"pod {name} to be gone", timeout)

@@ -60,13 +60,12 @@ def assert_limits(residents):
     names = ("cpu.weight", "cpu.max", "cpu.max.burst", "memory.max", "pids.max", "hugetlb.2MB.max")
     expected = {
         "guaranteed": ["20", "50000 100000", "0", str(64 * MIB), "100", str(4 * MIB)],
-        "burstable": ["4", "33300 100000", "16650", str(128 * MIB), "100", "0"],
+        "burstable": ["4", "34000 100000", "16650", str(128 * MIB), "100", "0"],  # systemd knows whole percents
     }
     for name, item in residents.items():
         wanted, found = dict(zip(names, expected[name], strict=True)), files(slice_of(item), *names)
-        # systemd keeps a quota in whole percents, and writes that back whenever it applies a unit's settings.
-        assert found | {"cpu.max": found["cpu.max"].replace("34000", "33300")} == wanted
-        own = ("cpu.max.burst", "memory.max", "hugetlb.2MB.max")
+        assert found == wanted
+        own = ("cpu.max", "cpu.max.burst", "memory.max", "hugetlb.2MB.max")
         assert files(scope_of(item), *own) == {key: wanted[key] for key in own}
 
 

@@ -6,6 +6,7 @@ reconnect after systemd restarts, and no unread signals pile up.
 """
 
 import contextlib
+import dataclasses
 import errno
 import os
 import time
@@ -89,14 +90,24 @@ class _Session:
             pause = min(pause * 2, 0.2)
 
 
+def _percent(quota: int, period: int) -> int:
+    """systemd stores whole percents of a CPU. Rounding up keeps it from tightening a limit."""
+    return -(-quota * 100 // period)
+
+
+def as_stored(limits: Limits) -> Limits:
+    """With the quota that systemd writes back at each reload, and that the runtime gives a container."""
+    quota, period = limits.cpu_quota, limits.cpu_period
+    return limits if quota is None else dataclasses.replace(limits, cpu_quota=_percent(quota, period) * period // 100)
+
+
 def properties(limits: Limits, *, v2: bool) -> list[Property]:
     numbers = {"MemoryMax" if v2 else "MemoryLimit": limits.memory, "MemoryMin": limits.memory_min}
     numbers["TasksMax"] = limits.pids
     if limits.cpu_shares is not None:
         numbers |= {"CPUWeight": cpu_weight(limits.cpu_shares)} if v2 else {"CPUShares": limits.cpu_shares}
     if limits.cpu_quota is not None:
-        # systemd stores whole percents of a CPU; rounding up keeps a reload from tightening the limit.
-        numbers["CPUQuotaPerSecUSec"] = -(-limits.cpu_quota * 100 // limits.cpu_period) * 10_000
+        numbers["CPUQuotaPerSecUSec"] = _percent(limits.cpu_quota, limits.cpu_period) * 10_000
         numbers["CPUQuotaPeriodUSec"] = None if limits.cpu_period == DEFAULT_PERIOD else limits.cpu_period
     return [(name, ("t", value)) for name, value in numbers.items() if value is not None]
 
@@ -141,13 +152,13 @@ class Systemd(Cgroupfs):
                 session.call(_MANAGER, "StartUnit", "ss", unit, "replace")
             session.await_active(unit)
         self.make_folders(self._names.path(name))
-        super().update(name, limits)
+        super().update(name, as_stored(limits))
 
     def update(self, name: Name, limits: Limits) -> None:
         if settings := properties(limits, v2=self._hierarchy.v2):
             with self._session() as session:
                 session.call(_MANAGER, "SetUnitProperties", "sba(sv)", slice_of(name), True, settings)
-        super().update(name, limits)
+        super().update(name, as_stored(limits))
 
     def remove(self, name: Name) -> None:
         path = self._names.path(name)

@@ -38,7 +38,7 @@ _PROBE = "/probe"
 
 
 class ProbeNotes:
-    """A recorder that also keeps each container's last failed probe in its pod's journal."""
+    """A recorder that also keeps in a pod's journal each container's last failed probe, and a late device plugin."""
 
     def __init__(self, index: Index, recorder: Recorder) -> None:
         self._index, self._recorder = index, recorder
@@ -48,8 +48,12 @@ class ProbeNotes:
 
     def warning(self, subject: Subject, reason: str, message: str) -> None:
         self._recorder.warning(subject, reason, message)
-        if reason == "Unhealthy" and (worker := self._index.workers.get(subject.uid)):
+        if (worker := self._index.workers.get(subject.uid)) is None:
+            return
+        if reason == "Unhealthy":
             worker.driver.journal.failed(subject.field_path.partition("{")[2].rstrip("}") + _PROBE, message)
+        elif reason == "WaitingForDevicePlugin":
+            worker.driver.journal.failed(WORKER, message)
 
 
 def _wait(kind: str, text: str, since: float | None, cause: Note | str | None = None) -> Json:

@@ -118,6 +118,13 @@ async def _check_memory(parts: Parts, change: Change) -> None:
             raise CgroupError(f"cannot decrease memory limits: {cause}")
 
 
+def in_steps(old: Json, new: Json) -> list[Json]:
+    """From one LinuxContainerResources to another. The runtime sets a quota first, which the old burst may forbid."""
+    if "cpu.max.burst" in new["unified"] and old.get("cpu_quota", 0) > new["cpu_quota"]:
+        return [new | {"cpu_quota": old["cpu_quota"]}, new]
+    return [new]
+
+
 async def resize(parts: Parts, reading: Reading, pod: Pod, pending: list[Change], actual: dict[str, Json]) -> None:
     """The pod's cgroup grows first and shrinks last, and containers that shrink make room for those that grow."""
     try:
@@ -128,7 +135,8 @@ async def resize(parts: Parts, reading: Reading, pod: Pod, pending: list[Change]
             limits = parts.cgroups.container_resources(pod, container)
             parts.resources.amend_limits(pod, container, limits)
             reading.container_changed(instance.id, instance.sandbox_id)
-            await parts.cri.call("UpdateContainerResources", {"container_id": instance.id, "linux": limits})
+            for step in in_steps(instance.resources or {}, limits):
+                await parts.cri.call("UpdateContainerResources", {"container_id": instance.id, "linux": step})
             reading.container_changed(instance.id, instance.sandbox_id)
             actual[instance.name] = container.get("resources", {})
         await parts.cgroups.ensure_pod(pod)

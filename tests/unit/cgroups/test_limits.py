@@ -5,7 +5,7 @@ from kubelet_rs.cgroups.errors import CgroupError
 from kubelet_rs.cgroups.host import Hierarchy, Host, find_hierarchy
 from kubelet_rs.cgroups.limits import CPU_BURST, Limits, Policy, cpu_shares, cpu_weight
 from kubelet_rs.cgroups.names import QOS_CLASSES, Names
-from kubelet_rs.cgroups.systemd import properties
+from kubelet_rs.cgroups.systemd import as_stored, properties
 from kubelet_rs.config.settings import Config
 from kubelet_rs.support.files import Mount
 
@@ -127,6 +127,7 @@ def test_systemd_is_told_a_quota_that_is_no_tighter():
         "CPUWeight": ("t", 4),
         "CPUQuotaPerSecUSec": ("t", 20_000),
     }
+    assert as_stored(Limits(102, 1_500)) == Limits(102, 2_000)
 
 
 def test_a_hybrid_machine_is_v1():
