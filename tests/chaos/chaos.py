@@ -64,7 +64,7 @@ class Killer:
 
     def follow(self, victim, schedule, began):
         for moment, _, downtime in (entry for entry in schedule if entry[1] == victim):
-            time.sleep(max(began + moment - time.monotonic(), 0))
+            self.cluster.clock.sleep_until(began + moment)
             self.kill(victim, downtime)
 
 
@@ -76,13 +76,13 @@ def make_schedule(seed, seconds):
 
 
 def storm(killer, churn, seed, seconds):
-    schedule, began = make_schedule(seed, seconds), time.monotonic()
+    schedule, began = make_schedule(seed, seconds), churn.cluster.clock.read()
     with ThreadPoolExecutor(CHURNERS + len(set(ROTA))) as threads:
         churners = [threads.submit(churn.run, random.Random(f"{seed}/{n}"), n) for n in range(CHURNERS)]
         try:
             for kills in [threads.submit(killer.follow, victim, schedule, began) for victim in set(ROTA)]:
                 kills.result()
-            time.sleep(max(began + seconds - time.monotonic(), 0))
+            churn.cluster.clock.sleep_until(began + seconds)
         finally:
             churn.over.set()
         for churner in churners:

@@ -21,7 +21,7 @@ from workloads import ended, lines, sharing
 
 LEDGERS = Path("/var/log/ledgers")
 SPACE = "/api/v1/namespaces/default"
-PATIENCE = 240
+PATIENCE, STALL = 240, 15
 VOLUMES = [
     {"name": "secret", "secret": {"secretName": "shared"}},
     {"name": "config", "configMap": {"name": "shared"}},
@@ -42,11 +42,32 @@ class FaultError(Exception):
     pass
 
 
+class Clock:
+    """The storm's own time. It stands still once no pod has got anywhere for a while, until one does.
+
+    On a busy machine the victims would otherwise be killed again before they are up, and nothing would be tested.
+    """
+
+    def __init__(self):
+        self._last = 0.0, time.monotonic()
+
+    def read(self):
+        spent, since = self._last
+        return spent + min(time.monotonic() - since, STALL)
+
+    def note_progress(self):
+        self._last = self.read(), time.monotonic()
+
+    def sleep_until(self, moment):
+        while (left := moment - self.read()) > 0:
+            time.sleep(max(left, 0.02))
+
+
 class Cluster:
     """The API server, asked until it answers."""
 
     def __init__(self):
-        self._api, self.faults = Api(), []
+        self._api, self.faults, self.clock = Api(), [], Clock()
 
     def call(self, method, path, body=None):
         """None for what is not there, or is there already."""
@@ -77,6 +98,8 @@ class Cluster:
             return wait_for(lambda: check(item := self.pod(name)) and [item], what, PATIENCE, every=0.4)[0]
         except TimeoutError:
             raise FaultError(f"{name} is never {what}: {(self.pod(name) or {}).get('status')}") from None
+        finally:
+            self.clock.note_progress()
 
 
 def recorded(pod_name, name, work="true", *, stays=True, **fields):

@@ -81,7 +81,8 @@ class Space(Namespace):
 
         with contextlib.suppress(TimeoutError):
             wait_for(lambda: (item := latest()) and (check(item) or ended(item)), what, timeout, every=0.3)
-        assert (item := latest()) and check(item), f"waited for {what}; status: {(item or {}).get('status')}"
+        item = latest()
+        assert item and check(item), f"waited for {what}; status: {item and item['status']}"
         return item
 
     def gone(self, name, timeout=45):

@@ -263,7 +263,8 @@ def test_pods_in_user_namespaces_keep_their_own_ids_and_volumes_across_takeovers
         volumes = [{"name": "data", "emptyDir": {}}, {"name": "secret", "secret": {"secretName": "private"}}]
         volumes[1]["secret"]["defaultMode"] = 0o400
         main = container(f"touch /data/runs; {note}; {IDLE}", volumeMounts=mounts)
-        return space.start(pod(name, main, volumes=volumes, hostUsers=False))
+        space.create("pods", pod(name, main, volumes=volumes, hostUsers=False))
+        return space.until(name, condition, "the pod to be ready", 120)
 
     def host_id(item, runs):
         """Who the pod's root is on the node. Each of its runs must have been that user, and owned its files."""
@@ -277,7 +278,7 @@ def test_pods_in_user_namespaces_keep_their_own_ids_and_volumes_across_takeovers
     def run_again(item):
         assert identities(space.get("pods", item["metadata"]["name"])) == identities(item)
         kill_container(item)
-        return space.until(item["metadata"]["name"], restarted(1), "a restart")
+        return space.until(item["metadata"]["name"], restarted(1), "a restart", 120)
 
     space.create("secrets", {"metadata": {"name": "private"}, "stringData": {"key": "value"}})
     ours = isolated("ours")

@@ -137,6 +137,7 @@ async def _pod_parts(
         probes=Probes(cri, ProbeNotes(index, recorder), index.wake, exec_timeouts=config.gate("ExecProbeTimeout")),
         environments=Environments(client, objects, node),
         admission=Admission(config, node, health, resources, recorder),
+        forget_events=recorder.forget if isinstance(recorder, EventSink) else lambda uid: None,
     )
     loops.keep(cgroups.run(), parts.probes.run(), parts.environments.run(), *([objects.run()] if objects else ()))
     loops.keep(Registry(config, plugins).run(), parts.volumes.run())

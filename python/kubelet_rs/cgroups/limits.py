@@ -1,7 +1,7 @@
 """From requests and limits to cgroup settings. Pure: the same pod on the same node always gives the same values."""
 
 import mmap
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kubelet_rs.cgroups.errors import CgroupError
@@ -88,14 +88,14 @@ class Policy:
         minimum = memory if self._memory_qos else None
         return Limits(shares, memory=memory, memory_min=minimum, pids=amounts.get("pid") or None)
 
-    def qos_classes(self, guaranteed: Collection[Amounts], burstable: Collection[Amounts]) -> tuple[Limits, ...]:
-        """From the active pods' requests: the limits of kubepods, burstable and besteffort."""
-        first, second = (sum(pod.get("memory", 0) for pod in pods) for pods in (guaranteed, burstable))
+    def qos_classes(self, guaranteed: Amounts, burstable: Amounts) -> tuple[Limits, ...]:
+        """From the sums of the active pods' requests: the limits of kubepods, burstable and besteffort."""
+        first, second = guaranteed.get("memory", 0), burstable.get("memory", 0)
         caps: tuple[int | None, int | None] = (None, None)
         if (share := self._config.qos_reserved.get("memory")) and self._config.gate("QOSReserved"):
             percent, room = int(share.removesuffix("%")), self.all_pods().memory or 0
             caps = (max(room - first * percent // 100, 0), max(room - (first + second) * percent // 100, 0))
-        shares = cpu_shares(sum(pod.get("cpu", 0) for pod in burstable))
+        shares = cpu_shares(burstable.get("cpu", 0))
         return (
             Limits(memory_min=first + second if self._memory_qos else None),
             Limits(shares, memory=caps[0], memory_min=second if self._memory_qos else None),

@@ -8,6 +8,7 @@ The runtime makes the containers' cgroups, from the values that `container_resou
 import asyncio
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -17,7 +18,7 @@ from kubelet_rs.cgroups.host import Host, own_cgroup, probe_host
 from kubelet_rs.cgroups.limits import MIN_SHARES, Limits, Policy
 from kubelet_rs.cgroups.names import QOS_CLASSES, Name, Names
 from kubelet_rs.config.settings import Config
-from kubelet_rs.model.api import Container, Json, Pod, PodSpec
+from kubelet_rs.model.api import Container, Json, Pod
 from kubelet_rs.model.pods import uid_of
 from kubelet_rs.model.resources import Amounts, Qos, pod_amounts, qos_class
 from kubelet_rs.model.views import NodeView, PodIndex
@@ -53,7 +54,9 @@ class Cgroups:
             self._tree = Cgroupfs(self.host.hierarchy, self.names)
         self._changed, self._systemd_calls = Waker(), asyncio.Semaphore(4)
         self._pods: dict[str, tuple[Name, Limits]] = {}
-        self._requests: dict[str, tuple[PodSpec, Qos, Amounts]] = {}
+        self._requests: dict[str, tuple[Qos, Amounts]] = {}
+        self._sums: dict[Qos, Counter[str]] = {qos: Counter() for qos in QOS_CLASSES}
+        self._stale: set[str] = set()
         self._applied: dict[str, Limits] = {}
         self._reclaiming: asyncio.Task[None] | None = None
 
@@ -104,7 +107,9 @@ class Cgroups:
         self._tree.ensure(self.names.qos("Burstable"), Limits())
         self._tree.ensure(self.names.qos("BestEffort"), Limits(MIN_SHARES))
 
-    def pods_changed(self) -> None:
+    def pod_changed(self, uid: str) -> None:
+        """It has become active, has stopped, or has other requests."""
+        self._stale.add(uid)
         self._changed.wake()
 
     async def run(self) -> None:
@@ -117,15 +122,14 @@ class Cgroups:
             await self._changed.wait(idle if settled else RETRY_SECONDS)
 
     def _class_limits(self) -> dict[str, tuple[Name, Limits]]:
-        known, self._requests = self._requests, {}
-        by_class: dict[Qos, list[Amounts]] = {qos: [] for qos in QOS_CLASSES}
-        for pod in (view.pod for view in self._index.all() if view.active):
-            entry = known.get(uid_of(pod))
-            if entry is None or entry[0] is not pod["spec"]:
-                entry = (pod["spec"], qos_class(pod), pod_amounts(pod, "requests"))
-            self._requests[uid_of(pod)] = entry
-            by_class[entry[1]].append(entry[2])
-        limits = self._policy.qos_classes(by_class["Guaranteed"], by_class["Burstable"])
+        while self._stale:
+            uid = self._stale.pop()
+            if before := self._requests.pop(uid, None):
+                self._sums[before[0]].subtract(before[1])
+            if (view := self._index.get(uid)) and view.active:
+                qos, amounts = self._requests[uid] = qos_class(view.pod), pod_amounts(view.pod, "requests")
+                self._sums[qos].update(amounts)
+        limits = self._policy.qos_classes(self._sums["Guaranteed"], self._sums["Burstable"])
         classes = {qos: (self.names.qos(qos), one) for qos, one in zip(reversed(QOS_CLASSES), limits, strict=True)}
         return {"node": (self.names.pods, self._policy.all_pods()), **{str(k): v for k, v in classes.items()}}
 

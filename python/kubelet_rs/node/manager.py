@@ -57,6 +57,7 @@ class Node:
         self._extended: tuple[Amounts, Amounts] = ({}, {})
         self._zeroed: set[str] = set()
         self._allocatable: Amounts | None = None
+        self._ips: list[str] | None = None
         self._listeners: list[Callable[[], None]] = []
         self._checks: list[Callable[[], str]] = []
         self._writers: list[Callable[[Json], None]] = []
@@ -66,7 +67,9 @@ class Node:
 
     @property
     def ips(self) -> list[str]:
-        return host_ips(self.addresses()) or host_ips(self._survey.addresses)
+        if self._ips is None:
+            self._ips = host_ips(self.addresses()) or host_ips(self._survey.addresses)
+        return self._ips
 
     def addresses(self) -> list[Json]:
         """An external cloud provider's, once it has set some. Until then, only what --node-ip says."""
@@ -124,7 +127,7 @@ class Node:
     async def start(self) -> None:
         """Raises ConfigError if the reservations leave nothing."""
         await self._survey.start()
-        self._node = self._unregistered()
+        self._node, self._ips = self._unregistered(), None
         if not self._client:
             self.synced.set()
 
@@ -189,7 +192,7 @@ class Node:
         self._changed()
 
     def _changed(self) -> None:
-        self._allocatable = None
+        self._allocatable = self._ips = None
         self._reporter.wake()
         for listener in self._listeners:
             listener()

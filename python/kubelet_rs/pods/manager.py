@@ -16,6 +16,7 @@ from kubelet_rs.model.runtime import State
 from kubelet_rs.model.views import Ending
 from kubelet_rs.pods import cleanup, timings
 from kubelet_rs.pods.facts import TIDY
+from kubelet_rs.pods.handover import Handover
 from kubelet_rs.pods.index import Index, name_of
 from kubelet_rs.pods.mirrors import Mirrors
 from kubelet_rs.pods.parts import Parts
@@ -59,9 +60,10 @@ class PodManager:
         self._parts.health.on_change(self._retry_all)
 
     async def run(self) -> None:
+        handover = Handover(self._parts.config.paths.root, self._index, lambda: not self._unheard)
         try:
             async with asyncio.TaskGroup() as loops:
-                for loop in (self.pleg.run, self._mirrors.run, self._resync, self._keep_house):
+                for loop in (self.pleg.run, self._mirrors.run, handover.run, self._resync, self._keep_house):
                     loops.create_task(loop(), name=f"pods/{loop.__qualname__}")
         finally:
             await self.tasks.close()
@@ -140,6 +142,7 @@ class PodManager:
     async def _attend(self, worker: Worker) -> None:
         await worker.run()
         self._index.drop(worker)
+        self._parts.forget_events(worker.uid)
         if successor := self._successors.pop(worker.uid, None):
             self._begin(successor)
 

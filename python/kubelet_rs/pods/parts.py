@@ -1,6 +1,7 @@
 """The lower parts that every pod's worker acts through."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kubelet_rs.apiserver.client import ApiClient
@@ -18,6 +19,7 @@ from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
 from kubelet_rs.support.events import Recorder
 from kubelet_rs.support.sharing import Turnstile
+from kubelet_rs.support.tasks import Pace
 from kubelet_rs.volumes.manager import Volumes
 
 
@@ -38,6 +40,9 @@ class Parts:
     probes: Probes
     environments: Environments
     admission: Admission
+    forget_events: Callable[[str], None]
+    pace: Pace = field(default_factory=lambda: Pace(16))
+    """One ConfigMap can wake every worker."""
     # Hundreds of calls at once finish no sooner in all, and each of them much later.
     sandbox_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2, patience=2))
     removal_turns: Turnstile = field(default_factory=lambda: Turnstile((os.cpu_count() or 1) // 8 + 1, patience=2))

@@ -3,7 +3,7 @@
 import orjson
 
 from kubelet_rs.model.api import Json, Pod, PodStatus
-from kubelet_rs.model.pods import is_static, subject
+from kubelet_rs.model.pods import is_static, subject, uid_of
 from kubelet_rs.model.views import Refusal
 from kubelet_rs.pods import resizing
 from kubelet_rs.pods.admission import Holder
@@ -13,14 +13,14 @@ from kubelet_rs.pods.status import condition
 
 
 class Sizing:
-    __slots__ = ("_allocated", "_generation", "_parts", "_refusal", "actual", "unapplied")
+    __slots__ = ("_generation", "_parts", "_refusal", "actual", "granted", "unapplied")
 
     def __init__(self, parts: Parts, pod: Pod, *, adopted: bool) -> None:
         self._parts = parts
         reported = resizing.reported_sizes(pod, pod["status"]) if adopted else None
         differs = reported is not None and not resizing.same_size(resizing.sizes_of(pod), reported)
-        self._allocated = reported if reported and differs else resizing.sizes_of(pod)
-        self.actual = dict(self._allocated)
+        self.granted = reported if reported and differs else resizing.sizes_of(pod)
+        self.actual = dict(self.granted)
         self.unapplied = False
         """The allocation has changed, and the cgroups have yet to follow."""
         self._refusal: Refusal | None = None
@@ -28,12 +28,12 @@ class Sizing:
 
     def allocated(self, asked: Pod) -> Pod:
         """The pod as asked for, but at its allocated size."""
-        same = resizing.same_size(resizing.sizes_of(asked), self._allocated)
-        return asked if same else resizing.with_sizes(asked, self._allocated)
+        same = resizing.same_size(resizing.sizes_of(asked), self.granted)
+        return asked if same else resizing.with_sizes(asked, self.granted)
 
     def start_over(self, asked: Pod) -> None:
         """For a pod that has not been admitted yet."""
-        self._allocated = resizing.sizes_of(asked)
+        self.granted = resizing.sizes_of(asked)
 
     def _tell(self, pod: Pod, reason: str, error: str = "") -> None:
         sizes = [{"name": name, "resources": size} for name, size in resizing.sizes_of(pod).items()]
@@ -46,22 +46,22 @@ class Sizing:
     def reconsider(self, holder: Holder, asked: Pod) -> None:
         """Allocate the size that is asked for, if it is new and the node has room."""
         before, self._refusal = self._refusal, None
-        if resizing.same_size(sizes := resizing.sizes_of(asked), self._allocated):
+        if resizing.same_size(sizes := resizing.sizes_of(asked), self.granted):
             return
         if is_static(asked) or not self._parts.config.gate("InPlacePodVerticalScaling"):
             self._refusal = Refusal("Infeasible", "In-place resize is not supported for this pod on this node")
         else:
             self._refusal = self._parts.admission.resize(holder, asked)
         if self._refusal is None:
-            self._allocated, self.unapplied, self._generation = sizes, True, asked["metadata"].get("generation", 0)
-            self._parts.cgroups.pods_changed()
+            self.granted, self.unapplied, self._generation = sizes, True, asked["metadata"].get("generation", 0)
+            self._parts.cgroups.pod_changed(uid_of(asked))
             self._tell(asked, "Started")
         elif self._refusal != before:
             self._tell(asked, self._refusal.reason, self._refusal.message)
 
     def applied(self, pod: Pod) -> None:
         """The cgroups have the size of `pod`, which a later resize may have outdated meanwhile."""
-        if resizing.same_size(resizing.sizes_of(pod), self._allocated):
+        if resizing.same_size(resizing.sizes_of(pod), self.granted):
             self.unapplied = False
             self._tell(pod, "Completed")
 

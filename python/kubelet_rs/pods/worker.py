@@ -60,10 +60,10 @@ class Worker:
         """`listing` is None if it is not known. `before` is the static pods of the same name, which must stop first."""
         self._parts, self._crew, self._before, self._asked = parts, crew, list(before), pod
         self.uid, self.adopted = uid_of(pod), bool(listing and listing.ready)
-        self._waker, self._reading = Waker(), Reading(parts.cri, self.uid, listing)
-        self._sizing = Sizing(parts, pod, adopted=self.adopted)
-        self.pod: Pod = self._sizing.allocated(pod)
-        self.driver = Driver(parts, pod, self._reading, self._sizing, self._waker.wake)
+        self._waker, self._reading = Waker(parts.pace), Reading(parts.cri, self.uid, listing)
+        self.sizing = Sizing(parts, pod, adopted=self.adopted)
+        self.pod: Pod = self.sizing.allocated(pod)
+        self.driver = Driver(parts, pod, self._reading, self.sizing, self._waker.wake)
         self.publisher = Publisher(parts.client, crew.tasks)
         self._reporter = Reporter(parts, self.publisher, pod["status"])
         self.has_turn = self.active = self.removed = self._spec_changed = self._inherited = False
@@ -122,7 +122,7 @@ class Worker:
         if not respecified:
             pod["spec"] = old["spec"]  # one copy, by which others can tell that nothing has changed
         relabelled = any(meta.get(key) != old["metadata"].get(key) for key in ("labels", "annotations"))
-        self._asked, self.pod = pod, self._sizing.allocated(pod) if respecified else {**pod, "spec": self.pod["spec"]}
+        self._asked, self.pod = pod, self.sizing.allocated(pod) if respecified else {**pod, "spec": self.pod["spec"]}
         self._spec_changed |= respecified
         if not is_static(pod):
             self.publisher.aim(pod)
@@ -208,7 +208,7 @@ class Worker:
             if self.adopted:
                 await parts.resources.admit(self.pod, adopted=True)
             elif not self.grace:
-                self._sizing.start_over(self._asked)
+                self.sizing.start_over(self._asked)
                 self.pod = self._asked
                 self.refusal = await self._unless_stopped(parts.admission.admit(self))
         if self.refusal:
@@ -216,7 +216,7 @@ class Worker:
             self._stop_within(None)
         else:
             self.active = self._spec_changed = True
-            parts.cgroups.pods_changed()
+            parts.cgroups.pod_changed(self.uid)
 
     async def _unless_stopped(self, admission: Awaitable[Refusal | None]) -> Refusal | None:
         """Admission can wait long, for a device plugin or a preemption; a deletion need not."""
@@ -236,7 +236,7 @@ class Worker:
         return facts
 
     def _report(self, facts: Facts) -> None:
-        more = self._sizing.conditions(facts, self.status)
+        more = self.sizing.conditions(facts, self.status)
         self._reporter.report(self.pod, facts, more, busy=bool(self.driver.actions.busy))
 
     def _time_left(self) -> float:
@@ -253,8 +253,8 @@ class Worker:
             began, facts = time.monotonic(), await self._observe(stopping=False)
             if self._spec_changed:
                 self._spec_changed = False
-                self._sizing.reconsider(self, self._asked)
-                self.pod = self._sizing.allocated(self._asked)
+                self.sizing.reconsider(self, self._asked)
+                self.pod = self.sizing.allocated(self._asked)
                 if self._parts.objects:
                     self._parts.objects.hold(self.uid, object_references(self.pod))
             if facts.busy <= {VOLUMES, TIDY} and (ended := outcome(self.pod, facts)):
@@ -302,7 +302,7 @@ class Worker:
         parts.admission.release(self.uid)
         self.active = False
         driver.forget(self.pod)
-        parts.cgroups.pods_changed()
+        parts.cgroups.pod_changed(self.uid)
         if not self.removed and not finished_before:
             await parts.resources.unprepare(self.uid)  # a final phase lets its claims' devices go to another pod
             if self.refusal:

@@ -23,13 +23,18 @@ def _go_json(value: object) -> str:
     return orjson.dumps(value).decode().translate(_GO_ESCAPES)
 
 
+def fnv(data: bytes) -> int:
+    """FNV-1a, of 32 bits."""
+    value = 0x811C9DC5
+    for byte in data:
+        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return value
+
+
 @functools.lru_cache(maxsize=4096)
 def _hash(name: str, image: str) -> str:
     printed = f"([]uint8)[{' '.join(map(str, _go_json({'image': image, 'name': name}).encode()))}]"
-    value = 0x811C9DC5
-    for byte in printed.encode():
-        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
-    return f"{value:x}"
+    return f"{fnv(printed.encode()):x}"
 
 
 def container_hash(container: Container) -> str:

@@ -99,10 +99,13 @@ async def test_the_burstable_class_has_its_active_pods_shares(make, written, mon
     await cgroups.start()
     task = asyncio.create_task(cgroups.run())
     async with asyncio.timeout(10):
-        while "cpu/kubepods/burstable/cpu.shares" not in written:
-            await asyncio.sleep(0.001)
+        for changed, shares in ((("a", "b", "b", "done"), 1024), (("a",), 512)):
+            for uid in changed:
+                cgroups.pod_changed(uid)
+            while written.get("cpu/kubepods/burstable/cpu.shares") != shares:
+                await asyncio.sleep(0.001)
+            views[0].active = False
     task.cancel()
-    assert written["cpu/kubepods/burstable/cpu.shares"] == 1024
 
 
 async def test_a_reservation_is_enforced_on_its_cgroup(make, written, tmp_path):
