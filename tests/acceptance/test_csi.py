@@ -175,6 +175,15 @@ def test_the_driver_and_the_access_mode_decide_about_fs_group(storage, ns):
     assert not any("staging_target_path" in request for request in plain.requests("NodePublishVolume"))
 
 
+def test_a_volume_that_refuses_its_fs_group_is_mounted_all_the_same(storage, ns):
+    """As an NFS export that squashes root does."""
+    driver = storage.driver(fsGroupPolicy="File")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "ro", "tmpfs", driver.data("data")], check=True)
+    storage.cleanup.callback(subprocess.run, ["umount", driver.data("data")], check=True)
+    ns.start(using("p", data=storage.claim(driver), spec={"securityContext": {"fsGroup": 2000}}))
+    assert shell(ns, "stat -c %g /data") == "0"
+
+
 def test_a_read_write_once_pod_volume_serves_one_pod_at_a_time(storage, ns):
     driver = storage.driver(can=("stage", "multi_writer"))
     claim = storage.claim(driver, accessModes=["ReadWriteOncePod"])

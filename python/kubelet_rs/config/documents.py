@@ -25,6 +25,13 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[oO][0-7]{1,22}|0[bB][01]{
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _MERGE, _NO_KEY = object(), object()
+_HINTS = {
+    r"\t.*\Z": "YAML is indented with spaces",
+    r"\xa0": "there is a no-break space on this line or the one before",
+    r"(?m)^```": "remove the ``` around the text",
+    r"(?m)^\s*//": "// does not start a comment",
+}
+"""For a syntax error, by what its line or the one before holds."""
 
 
 def read_document(path: str) -> object:
@@ -163,8 +170,9 @@ def _parse_yaml(text: str, name: str) -> object:
                 break
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else line
-        tab = "\t" in "".join(text.split("\n")[line : line + 1])
-        cause = " ".join(filter(None, (error.problem, error.context))) + " (YAML is indented with spaces)" * tab
+        near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
+        hint = next((f"({hint})" for sign, hint in _HINTS.items() if re.search(sign, near)), None)
+        cause = " ".join(filter(None, (error.problem, error.context, hint)))
         raise ConfigError(f"{name}: line {line + 1}: {cause}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position)

@@ -135,7 +135,9 @@ class Volumes:
             return had, math.inf
         if kind == "emptyDir":
             return await finish(in_thread(scratch.set_up_empty_dir, paths, pod, name, source, self._memory())), math.inf
-        if kind == "image" and self._config.gate("ImageVolume"):
+        if kind == "image":
+            if not self._config.gate("ImageVolume"):
+                raise VolumeError('the volume type "image" needs the feature gate ImageVolume')
             return MountedVolume("", IMAGE, read_only=True), math.inf  # the runtime mounts it
         request = migration.translate(await resolve(self._client, pod, volume), pod["metadata"]["namespace"])
         if not resumed:

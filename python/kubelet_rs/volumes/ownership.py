@@ -1,10 +1,13 @@
 """fsGroup: giving a volume's files to the pod's group. This blocks, for long on a large volume."""
 
-import contextlib
+import itertools
 import os
 import stat
 
 from kubelet_rs.model.api import Pod
+from kubelet_rs.support.logging import get_logger
+
+log = get_logger(__name__)
 
 _FOLDER_BITS = stat.S_ISGID | 0o110
 
@@ -31,7 +34,10 @@ def _give(name: str, parent: int | None, group: int, bits: int) -> None:
 
 
 def apply_fs_group(path: str, pod: Pod, *, read_only: bool = False) -> None:
-    """The root comes last, so that with OnRootMismatch an interrupted pass is made again."""
+    """The root comes last, so that with OnRootMismatch an interrupted pass is made again.
+
+    A file that cannot be changed is only logged: an NFS export that squashes root refuses them all, and yet serves.
+    """
     if (group := fs_group(pod)) is None:
         return
     bits = 0o440 if read_only else 0o660
@@ -39,8 +45,15 @@ def apply_fs_group(path: str, pod: Pod, *, read_only: bool = False) -> None:
         root, wanted = os.stat(path), bits | _FOLDER_BITS
         if root.st_gid == group and root.st_mode & wanted == wanted:
             return
-    for _, folders, files, parent in os.fwalk(path):
-        for name in (*folders, *files):
-            with contextlib.suppress(FileNotFoundError):
-                _give(name, parent, group, bits)
-    _give(path, None, group, bits)
+    refusals, first = 0, None
+    inner = ((name, parent) for _, folders, files, parent in os.fwalk(path) for name in (*folders, *files))
+    for name, parent in itertools.chain(inner, [(path, None)]):
+        try:
+            _give(name, parent, group, bits)
+        except FileNotFoundError:
+            if parent is None:
+                raise
+        except OSError as error:
+            refusals, first = refusals + 1, first or error
+    if refusals:
+        log.warning("Some files could not be given to the pod's fsGroup", volume=path, files=refusals, err=first)

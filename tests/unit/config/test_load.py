@@ -87,6 +87,10 @@ def test_flag_syntax(arguments, name, value):
         ("cpuManagerPolicyOptions: {full-pcpus-only: 'true'}", "full-pcpus-only needs cpuManagerPolicy: static"),
         ("topologyManagerPolicy: restricted\ntopologyManagerPolicyOptions: {x: '1'}", '"x" is neither'),
         ("a:\n\tb: 1", "line 4"),
+        ("a:\n\tb: 1", "indented with spaces"),
+        ("maxPods:\xa01\nport: 1", "no-break space"),
+        ("```", "remove the ```"),
+        ("// why\nport: 1", "// does not start a comment"),
     ],
 )
 def test_a_fault_names_the_file_the_field_and_the_cause(write, text, message):
