@@ -113,6 +113,7 @@ def test_max_pods_and_no_execute_taints_refuse_a_pod(kubelet, api, ns, undo):
     ns.start(pod("first", **tolerant))
     assert refusal(ns, pod("second")) == "OutOfpods"
     restart(kubelet)
+    node_until(api, lambda n: n["status"]["allocatable"]["pods"] != "1", "the old limit")  # Go judges by the Node
     undo.callback(api.call, "PATCH", NODE_PATH, {"spec": {"taints": None}})
     api.call("PATCH", NODE_PATH, {"spec": {"taints": [{"key": "example.com/busy", "effect": "NoExecute"}]}})
     ns.start(pod("tolerant", **tolerant))
