@@ -177,7 +177,7 @@ def test_the_driver_and_the_access_mode_decide_about_fs_group(storage, ns):
 
 def test_a_volume_that_refuses_its_fs_group_is_mounted_all_the_same(storage, ns):
     """As an NFS export that squashes root does."""
-    driver = storage.driver(fsGroupPolicy="File")
+    driver = storage.driver(can=(), fsGroupPolicy="File")
     subprocess.run(["mount", "-t", "tmpfs", "-o", "ro", "tmpfs", driver.data("data")], check=True)
     storage.cleanup.callback(subprocess.run, ["umount", driver.data("data")], check=True)
     ns.start(using("p", data=storage.claim(driver), spec={"securityContext": {"fsGroup": 2000}}))
