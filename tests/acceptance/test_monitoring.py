@@ -1,14 +1,17 @@
 """The kubelet as Prometheus' parser and an OTLP collector see it."""
 
+import contextlib
 import gzip
+import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import pytest
-from kube import NODE, Kubelet, container, pod
+from kube import NODE, Kubelet, condition, container, pod
 from machine import eventually, listening, restart
-from scrape import fetch
+from scrape import Metrics, fetch
 
 pytest_plugins = ["restore"]
 
@@ -31,6 +34,34 @@ def test_promtool_parses_every_metrics_route_and_gzip_is_served_when_asked(ns):
         done = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True, check=False)
         assert b"# TYPE" in page and done.returncode in (0, ONLY_LINT), (route, done.stderr)
         assert b"no help text" not in done.stderr, route
+
+
+def test_a_cgroup_that_is_made_again_is_read_again_and_a_removed_one_is_let_go(kubelet, ns, cleanup):
+    item, manifest = pod("twice"), Path("/etc/kubernetes/manifests/twice.json")
+    item["metadata"]["namespace"] = ns.name
+    cleanup.callback(manifest.unlink, missing_ok=True)
+
+    def series():
+        page = Metrics("/metrics/resource")
+        names = ("pod_cpu_usage_seconds_total", "pod_memory_working_set_bytes", "container_memory_working_set_bytes")
+        return sum(sample.value > 0 for name in names for sample in page.all(name, namespace=ns.name))
+
+    def open_files():
+        targets = []
+        for link in Path(f"/proc/{kubelet.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                targets.append(str(link.readlink()))
+        return [target for target in targets if f"pod{uid}" in target]
+
+    for _ in range(2):  # a static pod comes back with the same UID, and nothing is scraped in between
+        manifest.write_text(json.dumps(item))
+        mirror = ns.until(f"twice-{NODE}", condition, "a ready mirror")
+        uid = mirror["metadata"]["annotations"]["kubernetes.io/config.hash"]
+        eventually(lambda: series() == 3, "the pod's series")
+        manifest.unlink()
+        eventually(lambda uid=uid: not Path(f"/var/lib/kubelet/pods/{uid}").exists(), "the pod to go")
+        eventually(lambda: not ns.get("pods", f"twice-{NODE}"), "its mirror to go")
+    eventually(lambda: not series() and not open_files(), "its series and files to go")
 
 
 def test_spans_reach_an_otlp_collector(kubelet, ns, undo):
