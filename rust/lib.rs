@@ -4,6 +4,7 @@
 
 mod cgroup;
 mod fs;
+mod heap;
 mod pleg;
 mod wire;
 
@@ -15,6 +16,8 @@ mod _native {
     use crate::fs::{
         disk_usage, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree, unmount,
     };
+    #[pymodule_export]
+    use crate::heap::{share_heap, trim_heap};
     #[pymodule_export]
     use crate::pleg::{Pleg, event_subject};
     #[pymodule_export]

@@ -20,6 +20,8 @@ __all__ = [
     "mount",
     "open_beneath",
     "remove_tree",
+    "share_heap",
+    "trim_heap",
     "unmount",
 ]
 
@@ -134,6 +136,14 @@ class CgroupReader:
         `more` may give the root's lines of container_fs_reads_total and container_fs_writes_total under those names,
         and under "" any text to end the page with.
         """
+
+# The C library's heap.
+
+def share_heap() -> None:
+    """Make all threads share two arenas, instead of up to eight for each CPU. Call it before there are threads."""
+
+def trim_heap() -> None:
+    """Give free pages back to the kernel, without the GIL."""
 
 # File systems. These release the GIL, and raise OSError with `errno` and `filename`.
 

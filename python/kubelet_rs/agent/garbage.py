@@ -1,4 +1,4 @@
-"""When to look for reference cycles among old objects.
+"""When to look for reference cycles among old objects, and to give free memory back.
 
 A full collection visits every object of every pod while the event loop stands still. Python would make one whenever
 the heap has grown by a quarter. Here it is made only when the heap has grown by more than the pods explain, which is
@@ -11,7 +11,9 @@ import sys
 import time
 from collections.abc import Callable
 
+from kubelet_rs._native import trim_heap
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import in_thread
 
 log = get_logger(__name__)
 
@@ -35,5 +37,6 @@ async def collect_when_needed(pods: Callable[[], int]) -> None:
                 began = time.monotonic()
                 log.v(2, "Collected garbage", objects=gc.collect(), seconds=time.monotonic() - began)
                 known = density()
+            await in_thread(trim_heap)
     finally:
         gc.set_threshold(*usual)

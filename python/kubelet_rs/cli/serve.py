@@ -13,8 +13,10 @@ log = get_logger(__name__)
 
 
 def _serve(config: Config) -> int:
+    from kubelet_rs._native import share_heap
     from kubelet_rs.node.host import prepare_host
 
+    share_heap()
     prepare_host(config)
     import uvloop
 

@@ -45,6 +45,7 @@ async def test_old_objects_are_collected_only_if_pods_do_not_explain_their_numbe
     monkeypatch.setattr(garbage, "PERIOD", 0)
     monkeypatch.setattr(garbage.sys, "getallocatedblocks", lambda: node["blocks"])
     monkeypatch.setattr(gc, "collect", lambda: collections.append(dict(node)))
+    monkeypatch.setattr(garbage, "in_thread", lambda call: asyncio.sleep(0))
     task = asyncio.create_task(garbage.collect_when_needed(lambda: node["pods"]))
     for pods, blocks in ((0, 300_000), (2600, 2_250_000), (2600, 2_700_000), (0, 900_000), (0, 1_000_000)):
         node.update(pods=pods, blocks=blocks)
