@@ -29,6 +29,10 @@ def _moment(text):
     return datetime.fromisoformat(text).timestamp()
 
 
+def _name_in(text):
+    return re.findall(r"Name:([^,]*)", text)[0].removesuffix("-node1")
+
+
 def _outages(victim):
     """From each kill until the victim was free to start again."""
     found = re.findall(rf"chaos: killed {victim} at (\S+) for (\S+)", Kubelet.log.read_text())
@@ -44,7 +48,7 @@ class Call(NamedTuple):
 class Blame:
     def __init__(self):
         self.cut, self._names, self._sandboxes, self._refused = [], {}, {}, set()
-        self._lost_ends, self._unreadable = set(), set()
+        self._lost_ends, self._unreadable, self._makers = set(), set(), {}
         deaths, outages = [at for at, _ in _outages("containerd")], _outages("(?:agent|containerd)")
         pending = defaultdict(list)  # a new agent may repeat a call that is still under way; its own ends first
         for line in RUNTIME_LOG.read_text(errors="replace").splitlines():
@@ -52,6 +56,9 @@ class Blame:
                 self.cut += [call for calls in pending.values() for _, call in calls]
                 pending.clear()
                 self._refused.clear()
+            elif shim := re.search(r"connecting to shim (\w+)", line):
+                making = (call.text for key, calls in pending.items() if key[0] == "RunPodSandbox" for _, call in calls)
+                self._makers.setdefault(shim[1], set(map(_name_in, making)))
             elif lost := re.search(r'"cleaning leaked shim process" id=(\w+)', line):
                 self._lost_ends.add(lost[1])
             elif ending := _EXIT.match(line):
@@ -80,9 +87,13 @@ class Blame:
     def _note(self, text):
         if " id " in text:
             *sandbox, made = ID.findall(text)
-            name = re.findall(r"Name:([^,]*)", text)[0]
-            self._names[made] = f"{self._names.get(sandbox[0])}.{name}" if sandbox else name.removesuffix("-node1")
+            name = _name_in(text)
+            self._names[made] = {f"{pod}.{name}" for pod in self._called(sandbox[0])} if sandbox else {name}
             self._sandboxes[made] = sandbox[0] if sandbox else made
+
+    def _called(self, identity):
+        """Its name. A sandbox whose call never returned is that of one of the calls that were then under way."""
+        return self._names.get(identity) or self._makers.get(identity, set())
 
     def touched(self, identity):
         """Whether a call about this container or sandbox, or about a container in it, was cut short."""
@@ -95,11 +106,11 @@ class Blame:
 
     def lost_ends(self, name):
         """How many runs of POD.NAME ended as containerd died or while it was down, which can cost their exit code."""
-        return sum(self._names.get(each) == name for each in self._lost_ends)
+        return sum(name in self._called(each) for each in self._lost_ends)
 
     def unreadable(self, name):
         """How often containerd came back without the state of POD.NAME or of its sandbox."""
-        return sum(self._names.get(each) in (name, name.partition(".")[0]) for each in self._unreadable)
+        return sum(bool(self._called(each) & {name, name.partition(".")[0]}) for each in self._unreadable)
 
     def announced(self, identity):
         return identity in self._names
@@ -111,4 +122,4 @@ class Blame:
     def starts(self, name):
         """The starts of the container POD.NAME that were cut short."""
         starts = (call for call in self.cut if call.method == "StartContainer")
-        return [call for call in starts if self._names.get(ID.findall(call.text)[0]) == name]
+        return [call for call in starts if name in self._called(ID.findall(call.text)[0])]

@@ -65,6 +65,7 @@ def assert_limits(residents):
     for name, item in residents.items():
         wanted, found = dict(zip(names, expected[name], strict=True)), files(slice_of(item), *names)
         assert found == wanted
+        assert (slice_of(item) / "hugetlb.2MB.rsvd.max").read_text().strip() == wanted["hugetlb.2MB.max"]
         own = ("cpu.max", "cpu.max.burst", "memory.max", "hugetlb.2MB.max")
         assert files(scope_of(item), *own) == {key: wanted[key] for key in own}
 
@@ -143,32 +144,6 @@ def test_going_over_the_memory_limit_kills_the_whole_container_and_no_other(resi
     assert (done["status"]["phase"], end["reason"], end["exitCode"]) == ("Failed", "OOMKilled", 137)
     assert all(identities(space.get("pods", name)) == identities(item) for name, item in residents.items())
     remove(space, done)
-
-
-def test_limits_outlast_a_reload_of_systemd(residents):
-    run("systemctl", "daemon-reload")
-    assert_limits(residents)
-
-
-def test_a_resize_reaches_the_slice_and_the_scope_and_outlasts_a_reload(agent, space):
-    """The kernel refuses a quota below the burst in force, which here is so on the way down."""
-    item = burstable("resized")
-    item["metadata"]["annotations"] = {"kubelet-rs/cpu-burst-percent": "50"}
-    item = space.start(item)
-    for millis, mib in ((600, 256), (200, 96)):
-        limits = {"cpu": f"{millis}m", "memory": f"{mib}Mi"}
-        space.patch(
-            "pods", "resized/resize", {"spec": {"containers": [{"name": "main", "resources": {"limits": limits}}]}}
-        )
-        after = space.until(
-            "resized", lambda now, limits=limits: statuses(now)["main"]["resources"]["limits"] == limits, "the new size"
-        )
-        wanted = {"cpu.max": f"{millis}00 100000", "cpu.max.burst": str(millis * 50), "memory.max": str(mib * MIB)}
-        eventually(lambda wanted=wanted: files(slice_of(item), *wanted) == wanted, "the slice to follow")
-        run("systemctl", "daemon-reload")
-        assert files(slice_of(item), *wanted) == files(scope_of(item), *wanted) == wanted
-    assert identities(after) == identities(item)
-    remove(space, after)
 
 
 def test_a_system_oom_kill_is_an_event_on_the_node(agent, api):
@@ -254,6 +229,33 @@ def test_the_go_kubelet_takes_over_and_hands_back(agent, residents, space):
     witness = space.start(pod("witness", hostNetwork=True))
     assert snapshot(*ours, *theirs) == before
     remove(space, witness, *theirs)
+
+
+def test_limits_outlast_a_reload_of_systemd(residents):
+    """After the comparison with the Go kubelet, since a reload clears the memory.oom.group that runc has set."""
+    run("systemctl", "daemon-reload")
+    assert_limits(residents)
+
+
+def test_a_resize_reaches_the_slice_and_the_scope_and_outlasts_a_reload(agent, space):
+    """The kernel refuses a quota below the burst in force, which here is so on the way down."""
+    item = burstable("resized")
+    item["metadata"]["annotations"] = {"kubelet-rs/cpu-burst-percent": "50"}
+    item = space.start(item)
+    for millis, mib in ((600, 256), (200, 96)):
+        limits = {"cpu": f"{millis}m", "memory": f"{mib}Mi"}
+        space.patch(
+            "pods", "resized/resize", {"spec": {"containers": [{"name": "main", "resources": {"limits": limits}}]}}
+        )
+        after = space.until(
+            "resized", lambda now, limits=limits: statuses(now)["main"]["resources"]["limits"] == limits, "the new size"
+        )
+        wanted = {"cpu.max": f"{millis}00 100000", "cpu.max.burst": str(millis * 50), "memory.max": str(mib * MIB)}
+        eventually(lambda wanted=wanted: files(slice_of(item), *wanted) == wanted, "the slice to follow")
+        run("systemctl", "daemon-reload")
+        assert files(slice_of(item), *wanted) == files(scope_of(item), *wanted) == wanted
+    assert identities(after) == identities(item)
+    remove(space, after)
 
 
 def test_pods_in_user_namespaces_keep_their_own_ids_and_volumes_across_takeovers(agent, space):

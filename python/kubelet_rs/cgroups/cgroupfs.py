@@ -72,7 +72,8 @@ class Cgroupfs:
             controller = file.partition(".")[0]
             if controller not in mounts:
                 raise OSError(errno.ENOTSUP, f"the {controller} controller is not enabled", f"{path}/{file}")
-            write(f"{mounts[controller]}{path}/{file}", value)
+            with contextlib.suppress(FileNotFoundError) if ".rsvd." in file else contextlib.nullcontext():  # Linux 5.7
+                write(f"{mounts[controller]}{path}/{file}", value)
 
     def would_squeeze(self, name: Name, memory: int) -> int | None:
         """The cgroup's memory use, if `memory` would lower its limit to less than that."""
@@ -146,6 +147,7 @@ def _v1_files(limits: Limits) -> Iterator[tuple[str, object]]:
         yield "pids.max", limits.pids
     for size, most in limits.huge_pages:
         yield f"hugetlb.{size}.limit_in_bytes", most
+        yield f"hugetlb.{size}.rsvd.limit_in_bytes", most
     if limits.memory is not None:  # last, as the one that the kernel may refuse
         yield "memory.limit_in_bytes", limits.memory
 
@@ -163,6 +165,7 @@ def _v2_files(limits: Limits) -> Iterator[tuple[str, object]]:
         yield "pids.max", limits.pids
     for size, most in limits.huge_pages:
         yield f"hugetlb.{size}.max", most
+        yield f"hugetlb.{size}.rsvd.max", most
     if limits.memory_min is not None:
         yield "memory.min", limits.memory_min
     if limits.memory is not None:

@@ -17,6 +17,8 @@ WORKER = "/worker"
 
 UNKNOWN_END = "ContainerStatusUnknown"
 _LOST = "The container could not be located when the pod was deleted.  The container used to be Running"
+_CALLED_OFF = ("context canceled", "failed to start io pipe copy")
+"""What containerd says if the kubelet died during the start, and if it did so itself during an earlier attempt."""
 _CLEAN_RUN = 600.0
 """A container that has run for this long starts its back-off afresh."""
 _UNPROBED = Verdict()
@@ -117,9 +119,11 @@ def may_run(run: Instance) -> bool:
 
 
 def never_ran(run: Instance) -> bool:
-    """Created and not started, or its start was called off because the kubelet that asked for it died."""
-    called_off = run.reason == "StartError" and "failed to create" in run.message and "context canceled" in run.message
-    return run.state is State.CREATED or called_off
+    """Created and not started, or its start was called off before it had a process, for no fault of its own."""
+    taskless = run.reason == "StartError" and "failed to create" in run.message
+    called_off = taskless and any(cause in run.message for cause in _CALLED_OFF)
+    half_made = run.reason == "Unknown" and not run.started_at  # containerd died while creating it
+    return run.state is State.CREATED or called_off or half_made
 
 
 def runs_again(pod: Pod, container: Container, run: Instance, facts: Facts, *, init: bool) -> bool:

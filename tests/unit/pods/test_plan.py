@@ -19,6 +19,8 @@ SICK = {"main-0": Verdict(True, True, "liveness")}
 CREATED = running(state=State.CREATED)
 LOST = running(state=State.UNKNOWN)
 CALLED_OFF = exited(code=128, reason="StartError", message="failed to create containerd task: context canceled")
+SPOILED = replace(CALLED_OFF, message="failed to create shim task: failed to start io pipe copy: no such file")
+HALF_MADE = replace(exited(code=255, reason="Unknown"), started_at=0)
 
 CASES = {
     "a healthy pod needs nothing": (pod(), facts(running()), []),
@@ -41,6 +43,17 @@ CASES = {
         pod(restartPolicy="Never"),
         facts(CALLED_OFF),
         [Start(MAIN, CALLED_OFF)],
+    ),
+    "nor is one that the runtime's own restart spoiled": (
+        pod(restartPolicy="Never"),
+        facts(SPOILED),
+        [Start(MAIN, SPOILED)],
+    ),
+    "or one that it never finished creating": (pod(restartPolicy="Never"), facts(HALF_MADE), [Start(MAIN, HALF_MADE)]),
+    "but one whose exit code it lost is": (
+        pod(MAIN, OTHER, restartPolicy="Never"),
+        facts(exited(code=255, reason="Unknown"), running("other")),
+        [],
     ),
     "Always restarts after success": (pod(), facts(exited()), [Start(MAIN, exited())]),
     "OnFailure does not": (pod(MAIN, OTHER, restartPolicy="OnFailure"), facts(exited(), running("other")), []),
