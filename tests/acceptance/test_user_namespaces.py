@@ -1,4 +1,4 @@
-"""Pods with `hostUsers: false`. The lab cannot run one: its runc is too old, and parts of its /proc are covered."""
+"""Pods with `hostUsers: false`, on a runc that is too old for them. They run in tests/vm."""
 
 from hardware_steps import remove
 from kube import container, pod
