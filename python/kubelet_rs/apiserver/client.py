@@ -8,10 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
 from urllib.parse import urlsplit
 
-import orjson
-
 from kubelet_rs.model.api import Json
-from kubelet_rs.support import metrics
+from kubelet_rs.support import json, metrics
 from kubelet_rs.support.backoff import Backoff, TokenBucket, jitter
 from kubelet_rs.transport.exchange import Exchange, Fields, Sink, TransportError
 from kubelet_rs.transport.pool import Pool
@@ -54,7 +52,7 @@ class Credentials(Protocol):
 
 def parse_object(data: bytes) -> Json:
     try:
-        parsed = orjson.loads(data)
+        parsed = json.loads(data)
     except ValueError:
         parsed = None
     if not isinstance(parsed, dict):
@@ -141,7 +139,7 @@ class ApiClient:
     ) -> Json:
         fields, data = self._fields, b""
         if body is not None:
-            fields, data = (*fields, ("content-type", content_type)), orjson.dumps(body)
+            fields, data = (*fields, ("content-type", content_type)), json.dumps(body)
         began = time.monotonic()
         if not urgent and not self._limit.try_take():
             await self._limit.take()

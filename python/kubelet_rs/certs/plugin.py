@@ -5,11 +5,10 @@ import math
 import time
 from typing import NamedTuple
 
-import orjson
-
 from kubelet_rs.certs.contexts import make_pair
 from kubelet_rs.config.kubeconfig import ExecPlugin, Pem
 from kubelet_rs.model.api import Json
+from kubelet_rs.support import json
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.clock import parse_time
 from kubelet_rs.support.programs import ProgramError, run_program
@@ -35,7 +34,7 @@ def is_token(text: str) -> bool:
 def parse_grant(output: bytes, api_version: str) -> Grant:
     """Raises ValueError, whose message quotes nothing secret."""
     try:
-        reply = orjson.loads(output)
+        reply = json.loads(output)
     except ValueError:
         raise ValueError("its output is not JSON") from None
     if not isinstance(reply, dict) or (reply.get("kind"), reply.get("apiVersion")) != ("ExecCredential", api_version):
@@ -85,7 +84,7 @@ class PluginRunner:
             if plugin.cluster is not None:
                 authority = base64.b64encode(await in_thread(self._authority.read)).decode()
                 spec["cluster"] = plugin.cluster | ({"certificate-authority-data": authority} if authority else {})
-            question = orjson.dumps({"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec})
+            question = json.dumps({"kind": "ExecCredential", "apiVersion": plugin.api_version, "spec": spec})
             env = plugin.env | {"KUBERNETES_EXEC_INFO": question.decode()}
             output = await run_program((plugin.command, *plugin.args), timeout=TIMEOUT, env=env)
             self._outcome = parse_grant(output, plugin.api_version)

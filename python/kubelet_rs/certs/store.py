@@ -7,13 +7,11 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
-import orjson
-
 from kubelet_rs.certs.contexts import make_pair
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.kubeconfig import Pem
 from kubelet_rs.model.api import Json
-from kubelet_rs.support import inotify
+from kubelet_rs.support import inotify, json
 from kubelet_rs.support.files import write_atomically
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.programs import run_program
@@ -28,7 +26,7 @@ _SETTLE = 0.1
 async def generate(order: Json) -> bytes:
     """What keygen.py prints. Raises ProgramError."""
     command = (sys.executable, "-P", "-W", "ignore", "-m", "kubelet_rs.certs.keygen")
-    return await run_program(command, timeout=120, given=orjson.dumps(order))
+    return await run_program(command, timeout=120, given=json.dumps(order))
 
 
 def read(source: Pem) -> bytes:

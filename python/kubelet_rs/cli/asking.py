@@ -6,9 +6,8 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
-import orjson
-
 from kubelet_rs.model.paths import Paths
+from kubelet_rs.support import json
 
 
 class CommandError(Exception):
@@ -35,10 +34,10 @@ def ask(root_dir: str, path: str, **query: str) -> Any:
                 connection.connect(f"/proc/self/fd/{folder}/{os.path.basename(address)}")
             finally:
                 os.close(folder)
-            connection.sendall(orjson.dumps({"path": path, "query": query}) + b"\n")
+            connection.sendall(json.dumps({"path": path, "query": query}) + b"\n")
             while chunk := connection.recv(1 << 16):
                 chunks.append(chunk)
-        return orjson.loads(b"".join(chunks))
+        return json.loads(b"".join(chunks))
     except PermissionError:
         raise CommandError(f"only root may ask the agent, through {address}") from None
     except (OSError, ValueError) as error:
@@ -47,7 +46,7 @@ def ask(root_dir: str, path: str, **query: str) -> Any:
 
 
 def print_json(value: object) -> None:
-    print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+    print(json.dumps_indented(value).decode())
 
 
 def plain(text: str) -> str:

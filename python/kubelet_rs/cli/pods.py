@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import orjson
-
 from kubelet_rs.cli.asking import add_root_dir, ask, parser_for, plain, print_json, span, table
 from kubelet_rs.model.api import Json
+from kubelet_rs.support import json
 from kubelet_rs.support.clock import parse_time
 
 _PERIOD = 2.0
@@ -52,7 +51,7 @@ def run(arguments: Sequence[str]) -> int:
             head = ["NAMESPACE", "NAME", "READY", "STATE", "RESTARTS", "CPU", "MEMORY", "AGE", "WAITING FOR"]
             print(_CLEAR * (options.watch and sys.stdout.isatty()) + table([head, *map(_cells, rows)]))
         elif options.watch:
-            print(orjson.dumps({"items": rows}).decode())
+            print(json.dumps({"items": rows}).decode())
         else:
             print_json({"items": rows})
         if not options.watch:

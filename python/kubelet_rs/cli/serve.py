@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.load import load_config
 from kubelet_rs.config.settings import Config
+from kubelet_rs.support import json
 from kubelet_rs.support.logging import get_logger
 
 log = get_logger(__name__)
@@ -16,6 +17,8 @@ def _serve(config: Config) -> int:
     from kubelet_rs._native import share_heap
     from kubelet_rs.node.host import prepare_host
 
+    if not json.FAST:
+        log.warning("orjson is not installed, so JSON costs several times the CPU", remedy="pip install orjson")
     share_heap()
     prepare_host(config)
     import uvloop

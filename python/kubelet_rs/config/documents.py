@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
-
 from kubelet_rs.config.errors import ConfigError
+from kubelet_rs.support import json
 
 MAX_DEPTH = 100
 MAX_ALIASED_BYTES = 4 << 20
@@ -48,8 +47,8 @@ def parse_document(data: bytes, name: str) -> object:
     text = _decode(data, name)
     if text.lstrip()[:1] == "{":
         try:
-            return orjson.loads(text)
-        except orjson.JSONDecodeError:
+            return json.loads(text)
+        except ValueError:
             pass  # YAML's flow style begins the same way
     return _parse_yaml(text, name)
 
@@ -105,13 +104,13 @@ class _Builder:
         if anchor not in self._anchors:
             raise ValueError(f"the alias *{anchor} refers to nothing before it")
         try:
-            copy = orjson.dumps(self._anchors[anchor])  # a copy, so that filling in one place leaves the other alone
+            copy = json.dumps(self._anchors[anchor])  # a copy, so that filling in one place leaves the other alone
         except TypeError:
             raise ValueError("aliases are nested too deep") from None
         self._aliased += len(copy)
         if self._aliased > MAX_ALIASED_BYTES:
             raise ValueError("aliases expand to too much")
-        self.add(orjson.loads(copy), None)
+        self.add(json.loads(copy), None)
 
     def scalar(self, text: str, plain: bool, anchor: str | None) -> None:
         if (

@@ -10,10 +10,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-import orjson
-
 from kubelet_rs.images.reference import DOCKER_HUB
 from kubelet_rs.model.api import Json
+from kubelet_rs.support import json
 from kubelet_rs.support.logging import get_logger
 
 log = get_logger(__name__)
@@ -89,9 +88,9 @@ def parse_entries(servers: object) -> Entries:
 def parse_docker_config(data: bytes, legacy: bool) -> Entries:
     """config.json, or with `legacy` the .dockercfg form, which has no `auths` wrapper. Raises ValueError."""
     try:
-        document = orjson.loads(data)
-    except orjson.JSONDecodeError as error:
-        raise ValueError(f"not JSON, at line {error.lineno}") from None
+        document = json.loads(data)
+    except ValueError as error:
+        raise ValueError(f"not JSON, at line {getattr(error, 'lineno', 1)}") from None
     return parse_entries(document if legacy or not isinstance(document, dict) else document.get("auths"))
 
 

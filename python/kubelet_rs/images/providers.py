@@ -9,15 +9,13 @@ import re
 import time
 from collections.abc import Hashable
 
-import orjson
-
 from kubelet_rs.apiserver.client import ApiError
 from kubelet_rs.apiserver.tokens import Tokens
 from kubelet_rs.images.keyring import Entries, matches, parse_entries
 from kubelet_rs.images.provider_config import ProviderConfig
 from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.pods import full_name, is_static
-from kubelet_rs.support import metrics
+from kubelet_rs.support import json, metrics
 from kubelet_rs.support.clock import parse_duration
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.programs import ProgramError, run_program
@@ -89,7 +87,7 @@ class Provider:
         began = time.monotonic()
         try:
             output = await run_program(
-                config.command, timeout=TIMEOUT, given=orjson.dumps(request) + b"\n", env=config.env
+                config.command, timeout=TIMEOUT, given=json.dumps(request) + b"\n", env=config.env
             )
         except ProgramError as error:
             # The text ends with what the plugin printed last, which may be any part of the token.
@@ -108,7 +106,7 @@ class Provider:
         return entries
 
     def _parse(self, output: bytes, repository: str) -> tuple[Entries, str, float]:
-        answer, version = orjson.loads(output), self._config.api_version
+        answer, version = json.loads(output), self._config.api_version
         if not isinstance(answer, dict) or answer.get("kind") != "CredentialProviderResponse":
             raise ValueError("it is not a CredentialProviderResponse")
         if answer.get("apiVersion") != version:

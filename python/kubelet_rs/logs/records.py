@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
-import orjson
+from kubelet_rs.support import json
 
 _TIME = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)")
 _STREAMS = (b"stdout", b"stderr")
@@ -37,7 +37,7 @@ def parse_record(line: bytes) -> Record | None:
         stamp, stream, tags, text = parts
         return stamp, stream, text if tags == b"P" or tags.startswith(b"P:") else text + b"\n"
     try:
-        entry = orjson.loads(line)
+        entry = json.loads(line)
         return entry["time"].encode(), entry["stream"].encode(), entry["log"].encode()
     except (ValueError, LookupError, TypeError, AttributeError):
         return None

@@ -11,14 +11,12 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-import orjson
-
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Pod
 from kubelet_rs.model.pods import CRITICAL_PRIORITY, uid_of
 from kubelet_rs.model.views import Ending, PodControl, PodIndex, Refusal
 from kubelet_rs.node.manager import Node
-from kubelet_rs.support import metrics
+from kubelet_rs.support import json, metrics
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.clock import format_time, parse_time
 from kubelet_rs.support.events import Recorder, node_subject
@@ -165,12 +163,12 @@ class Shutdown:
         _TIMES["startTime"].set(began)
         _TIMES["endTime"].set(ended or 0)
         try:
-            await in_thread(write_atomically, self._state_file, orjson.dumps(state), 0o644)
+            await in_thread(write_atomically, self._state_file, json.dumps(state), 0o644)
         except OSError as error:
             log.warning("Cannot record the time of the shutdown", err=error)
 
     def _recall(self) -> None:
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError), open(self._state_file, "rb") as file:
-            state = orjson.loads(file.read())
+            state = json.loads(file.read())
             for name, gauge in _TIMES.items():
                 gauge.set(max(0, parse_time(state[name])))

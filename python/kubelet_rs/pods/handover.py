@@ -7,11 +7,10 @@ pod's huge pages away. It does not start on a record with a wrong checksum.
 import asyncio
 from collections.abc import Callable, Mapping
 
-import orjson
-
 from kubelet_rs.pods.index import Index
 from kubelet_rs.pods.resizing import Sizes
 from kubelet_rs.runtime.labels import fnv
+from kubelet_rs.support import json
 from kubelet_rs.support.files import write_atomically
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import finish, in_own_thread
@@ -25,11 +24,11 @@ _PERIOD, _PODS_A_SECOND = 10.0, 50
 def entries(pods: Mapping[str, Sizes]) -> bytes:
     """A pod that asks for nothing needs no entry."""
     sized = {uid: {"ContainerResources": sizes} for uid, sizes in pods.items() if any(sizes.values())}
-    return orjson.dumps({"entries": sized})
+    return json.dumps({"entries": sized})
 
 
 def checkpoint(data: bytes) -> bytes:
-    return orjson.dumps({"data": data.decode(), "checksum": fnv(b"(string)" + data)})
+    return json.dumps({"data": data.decode(), "checksum": fnv(b"(string)" + data)})
 
 
 class Handover:

@@ -1,7 +1,5 @@
 """The three sizes of one pod: the one asked for, the one allocated by admission, and the one its containers have."""
 
-import orjson
-
 from kubelet_rs.model.api import Json, Pod, PodStatus
 from kubelet_rs.model.pods import is_static, subject, uid_of
 from kubelet_rs.model.views import Refusal
@@ -10,6 +8,7 @@ from kubelet_rs.pods.admission import Holder
 from kubelet_rs.pods.facts import RESIZE, Facts
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.status import condition
+from kubelet_rs.support import json
 
 
 class Sizing:
@@ -41,7 +40,7 @@ class Sizing:
             {"error": error} if error else {}
         )
         tell = self._parts.recorder.warning if error else self._parts.recorder.normal
-        tell(subject(pod), f"Resize{reason}", f"Pod resize {reason.lower()}: {orjson.dumps(summary).decode()}")
+        tell(subject(pod), f"Resize{reason}", f"Pod resize {reason.lower()}: {json.dumps(summary).decode()}")
 
     def reconsider(self, holder: Holder, asked: Pod) -> None:
         """Allocate the size that is asked for, if it is new and the node has room."""

@@ -7,8 +7,6 @@ import time
 from collections.abc import Awaitable, Sequence
 from typing import cast
 
-import orjson
-
 from kubelet_rs.model.api import Container, Pod
 from kubelet_rs.model.pods import find_container, full_name, is_sidecar, subject
 from kubelet_rs.model.runtime import Instance, Sandbox
@@ -19,6 +17,7 @@ from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.probes.hooks import HookError, run_hook
 from kubelet_rs.runtime import labels
+from kubelet_rs.support import json
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.transport.rpc import RpcError
 
@@ -73,8 +72,8 @@ def _container_of(pod: Pod, instance: Instance) -> Container:
         return container
     restored = {"name": instance.name, "lifecycle": {}, "ports": []}
     with contextlib.suppress(ValueError):
-        restored["lifecycle"] = {"preStop": orjson.loads(instance.annotations.get(labels.PRE_STOP, "null"))}
-        restored["ports"] = orjson.loads(instance.annotations.get(labels.PORTS, "[]"))
+        restored["lifecycle"] = {"preStop": json.loads(instance.annotations.get(labels.PRE_STOP, "null"))}
+        restored["ports"] = json.loads(instance.annotations.get(labels.PORTS, "[]"))
     return cast(Container, restored)
 
 

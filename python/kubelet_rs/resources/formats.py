@@ -10,9 +10,8 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import orjson
-
 from kubelet_rs.model.api import Json
+from kubelet_rs.support import json
 
 _NO_CHECKSUM = "Checksum:(checksum.Checksum)0"
 _TABLE_FIELDS = {
@@ -70,12 +69,12 @@ def _verify(stated: object, computed: int) -> None:
 def _render(state: Json, checksum: Callable[[Json], int]) -> bytes:
     if not state.get("entries"):
         state = {key: value for key, value in state.items() if key != "entries"}
-    return orjson.dumps(state | {"checksum": checksum(state)})
+    return json.dumps(state | {"checksum": checksum(state)})
 
 
 def _parse(data: bytes, checksum: Callable[[Json], int]) -> Json:
     with _shaped():
-        state: Json = orjson.loads(data)
+        state: Json = json.loads(data)
         _verify(state["checksum"], checksum(state))
         return state | {"entries": state.get("entries") or {}}
 
@@ -161,13 +160,13 @@ def _device_checksum(data: Json) -> int:
 
 def render_devices(entries: list[Json], registered: Mapping[str, list[str]]) -> bytes:
     data = {"PodDeviceEntries": entries or None, "RegisteredDevices": registered}
-    return orjson.dumps({"Data": data, "Checksum": _device_checksum(data)})
+    return json.dumps({"Data": data, "Checksum": _device_checksum(data)})
 
 
 def parse_devices(data: bytes) -> tuple[list[Json], list[str]]:
     """The entries, and the names of the resources that had a plugin."""
     with _shaped():
-        state = orjson.loads(data)
+        state = json.loads(data)
         _verify(state["Checksum"], _device_checksum(state["Data"]))
         return state["Data"]["PodDeviceEntries"] or [], list(state["Data"]["RegisteredDevices"] or ())
 
@@ -176,8 +175,8 @@ def parse_devices(data: bytes) -> tuple[list[Json], list[str]]:
 
 
 def render_claims(claims: list[Json]) -> bytes:
-    data = orjson.dumps(_DRA_KIND | {"ClaimInfoStateList": claims})
-    return orjson.dumps({"Data": data.decode(), "Checksum": zlib.crc32(data)})
+    data = json.dumps(_DRA_KIND | {"ClaimInfoStateList": claims})
+    return json.dumps({"Data": data.decode(), "Checksum": zlib.crc32(data)})
 
 
 def _claim(claim: Json) -> Json:
@@ -195,6 +194,6 @@ def _claim(claim: Json) -> Json:
 def parse_claims(data: bytes) -> list[Json]:
     """With empty lists in place of Go's nulls."""
     with _shaped():
-        state = orjson.loads(data)
+        state = json.loads(data)
         _verify(state["Checksum"], zlib.crc32(state["Data"].encode()))
-        return list(map(_claim, orjson.loads(state["Data"])["ClaimInfoStateList"] or ()))
+        return list(map(_claim, json.loads(state["Data"])["ClaimInfoStateList"] or ()))

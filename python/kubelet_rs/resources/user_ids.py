@@ -9,14 +9,13 @@ import pwd
 import shutil
 from typing import NamedTuple
 
-import orjson
-
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.pods import uid_of
 from kubelet_rs.resources.errors import ResourceError
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.lists import list_pod
+from kubelet_rs.support import json
 from kubelet_rs.support.files import list_folder, write_atomically
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.programs import ProgramError, run_program
@@ -36,12 +35,12 @@ class Span(NamedTuple):
 
 def render(span: Span) -> bytes:
     mappings = [{"hostId": span.first, "containerId": 0, "length": span.length}]
-    return orjson.dumps({"uidMappings": mappings, "gidMappings": mappings})
+    return json.dumps({"uidMappings": mappings, "gidMappings": mappings})
 
 
 def parse(data: bytes) -> Span:
     """Raises ValueError."""
-    match orjson.loads(data):
+    match json.loads(data):
         case {"uidMappings": [{"hostId": first, "containerId": 0, "length": length}] as users, "gidMappings": groups}:
             whole = type(first) is int and type(length) is int
             if whole and users == groups and 0 < first < first + length <= _INVALID_ID + 1:

@@ -2,9 +2,8 @@
 
 import functools
 
-import orjson
-
 from kubelet_rs.model.api import Container, Pod
+from kubelet_rs.support import json
 
 POD_NAME, POD_NAMESPACE, POD_UID = "io.kubernetes.pod.name", "io.kubernetes.pod.namespace", "io.kubernetes.pod.uid"
 CONTAINER_NAME = "io.kubernetes.container.name"
@@ -20,7 +19,7 @@ _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\
 
 
 def _go_json(value: object) -> str:
-    return orjson.dumps(value).decode().translate(_GO_ESCAPES)
+    return json.dumps(value).decode().translate(_GO_ESCAPES)
 
 
 def fnv(data: bytes) -> int:

@@ -1,14 +1,13 @@
 """The name of the image that sandboxes run. CRI has no field for it, but runtimes tell it in their verbose replies."""
 
-import orjson
-
 from kubelet_rs.model.api import Json
 from kubelet_rs.runtime.cri import Cri
+from kubelet_rs.support import json
 
 
 def _told(reply: Json | None, document: str, key: str) -> str:
     try:
-        value = orjson.loads(reply["info"][document])[key] if reply else ""
+        value = json.loads(reply["info"][document])[key] if reply else ""
     except (LookupError, TypeError, ValueError):
         return ""
     return value if isinstance(value, str) else ""

@@ -6,10 +6,9 @@ import zlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-import orjson
-
 from kubelet_rs.server.framework import BaseRequest, StreamResponse
 from kubelet_rs.server.listener import Connection
+from kubelet_rs.support import json
 from kubelet_rs.support.tasks import in_thread
 
 TEXT, JSON, HTML = "text/plain; charset=utf-8", "application/json", "text/html; charset=utf-8"
@@ -117,7 +116,7 @@ class Call:
             await self.write(packer.flush())
 
     async def send_json(self, value: object) -> None:
-        await self.send_page(orjson.dumps(value), JSON)
+        await self.send_page(json.dumps(value), JSON)
 
 
 Handler = Callable[[Call], Awaitable[None]]

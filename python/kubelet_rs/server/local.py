@@ -10,8 +10,7 @@ import socket
 import struct
 from collections.abc import Awaitable, Callable, Mapping
 
-import orjson
-
+from kubelet_rs.support import json
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.logging import get_logger
 
@@ -43,8 +42,8 @@ async def serve_locally(path: str, handlers: Mapping[str, Handler]) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             if _CREDENTIALS.unpack(peer)[1] == os.geteuid():
                 async with asyncio.timeout(_SECONDS):
-                    request = orjson.loads(await reader.readline())
-                    writer.write(orjson.dumps(await handlers[request["path"]](request["query"])))
+                    request = json.loads(await reader.readline())
+                    writer.write(json.dumps(await handlers[request["path"]](request["query"])))
                     await writer.drain()
 
     backoff = Backoff(1, 60)

@@ -9,13 +9,12 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 
-import orjson
-
 from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.pods import HASH, MIRROR, SEEN, SOURCE
 from kubelet_rs.runtime.records import Listing
 from kubelet_rs.sources.manifests import Manifest
+from kubelet_rs.support import json
 from kubelet_rs.support.clock import parse_time
 from kubelet_rs.support.files import write_atomically
 from kubelet_rs.support.logging import get_logger
@@ -82,7 +81,7 @@ class Identities:
         """The manifests that were last in force. This blocks."""
         try:
             with open(self._path, "rb") as file:
-                stored = orjson.loads(file.read())
+                stored = json.loads(file.read())
             if stored["version"] != _VERSION:
                 raise ValueError(f"version {stored['version']} is from a later release")
             entries = [{key: each[key] for key in ("origin", "digest", "uid", "pod")} for each in stored["pods"]]
@@ -111,7 +110,7 @@ class Identities:
     def _save(self, entries: list[Json]) -> bool:
         try:
             os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-            write_atomically(self._path, orjson.dumps({"version": _VERSION, "pods": entries}))
+            write_atomically(self._path, json.dumps({"version": _VERSION, "pods": entries}))
         except OSError as error:
             log.error("Cannot record the static pods", path=self._path, err=error)
             return False

@@ -4,8 +4,6 @@ import hashlib
 from dataclasses import dataclass
 from typing import cast
 
-import orjson
-
 from kubelet_rs.config.documents import parse_document
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
@@ -15,6 +13,7 @@ from kubelet_rs.sources.defaults import fill_defaults
 from kubelet_rs.sources.shape import POD, ManifestError, conform
 from kubelet_rs.sources.sink import FILE, seen_now
 from kubelet_rs.sources.validation import unknown_fields, validate
+from kubelet_rs.support import json
 from kubelet_rs.support.logging import get_logger
 
 log = get_logger(__name__)
@@ -38,7 +37,7 @@ class Manifest:
     @property
     def digest(self) -> str:
         """The UID that kubelet-rs gives the pod. It has the length of the Go kubelet's."""
-        return hashlib.sha256(orjson.dumps(self.document, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+        return hashlib.sha256(json.dumps_sorted(self.document)).hexdigest()[:32]
 
     def pod(self, source: str, uid: str) -> Pod:
         meta = self.document["metadata"]
@@ -66,7 +65,7 @@ def _pod(document: object, origin: str, source: str, config: Config) -> Json:
     fill_defaults(pod["spec"], config.node_name, from_file=source == FILE)
     validate(pod, self_contained=config.gate("PreventStaticPodAPIReferences"))
     try:
-        orjson.dumps(pod)
+        json.dumps(pod)
     except TypeError as error:
         raise ManifestError(f"spec: {error}") from None
     for path in unknown_fields(pod["spec"]):

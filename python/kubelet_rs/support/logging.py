@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import orjson
+from kubelet_rs.support import json
 
 
 @dataclass
@@ -61,9 +61,9 @@ def _plain(value: object) -> object:
 
 def _dump(value: object) -> str:
     try:
-        return orjson.dumps(value, default=str).decode()
+        return json.dumps(value, default=str).decode()
     except TypeError:
-        return orjson.dumps(ascii(value)).decode()
+        return json.dumps(ascii(value)).decode()
 
 
 def _write(severity: str, level: int, caller: str, message: str, fields: Mapping[str, object]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-import orjson
+from kubelet_rs.support import json
 
 T = TypeVar("T")
 
@@ -16,9 +16,9 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 def json_pieces(fields: Mapping[str, object], key: str, lists: Iterable[Sequence[object]]) -> Iterator[bytes]:
     """An object of `fields`, and last under `key` all the lists as one."""
-    yield orjson.dumps({**fields, key: []})[:-2]
+    yield json.dumps({**fields, key: []})[:-2]
     separator = b""
     for items in filter(None, lists):
-        yield separator + orjson.dumps(items)[1:-1]
+        yield separator + json.dumps(items)[1:-1]
         separator = b","
     yield b"]}"

@@ -6,8 +6,6 @@ import math
 import time
 from typing import NamedTuple
 
-import orjson
-
 from kubelet_rs.apiserver.client import ApiError
 from kubelet_rs.apiserver.objects import ObjectCache
 from kubelet_rs.apiserver.tokens import Token, Tokens
@@ -15,6 +13,7 @@ from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.downward import field_value, resource_value
 from kubelet_rs.model.pods import all_containers, uid_of
 from kubelet_rs.model.views import NodeView
+from kubelet_rs.support import json
 from kubelet_rs.support.backoff import jitter
 from kubelet_rs.support.tasks import in_thread
 from kubelet_rs.volumes.atomic import File
@@ -42,7 +41,7 @@ def _token_on_disk(path: str, pod: Pod, seconds: int) -> Token | None:
     try:
         with open(path) as file:
             value = file.read()
-        claims = orjson.loads(base64.urlsafe_b64decode(value.split(".")[1] + "=="))
+        claims = json.loads(base64.urlsafe_b64decode(value.split(".")[1] + "=="))
         # The API server may stretch a token's life to a year, yet wants it renewed as if it had not.
         life = min(claims["exp"] - claims["iat"], seconds)
         due = claims["iat"] + min(life * 0.8, _DAY) - jitter(10, 1)

@@ -7,11 +7,10 @@ has listed stay listed, since they are about to register again.
 import asyncio
 from typing import NamedTuple
 
-import orjson
-
 from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.model.api import Json
 from kubelet_rs.plugins.errors import PluginError
+from kubelet_rs.support import json
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import Waker
@@ -36,7 +35,7 @@ class Info(NamedTuple):
 
 def _node_ids(node: Json) -> Json:
     try:
-        ids = orjson.loads(node["metadata"].get("annotations", {}).get(_NODE_ID) or "{}")
+        ids = json.loads(node["metadata"].get("annotations", {}).get(_NODE_ID) or "{}")
     except ValueError:
         ids = None
     if not isinstance(ids, dict):
@@ -49,7 +48,7 @@ def node_changes(node: Json, drivers: dict[str, Info | None]) -> Json:
     old, labels = _node_ids(node), node["metadata"].get("labels", {})
     ids = {name: old[name] for name in old.keys() - drivers.keys()}
     ids |= {name: info.node_id for name, info in drivers.items() if info}
-    text = orjson.dumps(ids, option=orjson.OPT_SORT_KEYS).decode() if ids else None
+    text = json.dumps_sorted(ids).decode() if ids else None
     lacking = {
         key: value for each in drivers.values() if each for key, value in each.topology.items() if key not in labels
     }

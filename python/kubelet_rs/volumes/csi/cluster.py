@@ -5,12 +5,11 @@ import base64
 import math
 from collections.abc import Callable
 
-import orjson
-
 from kubelet_rs.apiserver.client import ApiClient, ApiError, despite_authorizer_lag
 from kubelet_rs.apiserver.tokens import Tokens
 from kubelet_rs.apiserver.watch import Informer
 from kubelet_rs.model.api import Json, Pod
+from kubelet_rs.support import json
 from kubelet_rs.support.clock import format_time
 from kubelet_rs.volumes.csi.arguments import PREFIX
 from kubelet_rs.volumes.errors import VolumeError
@@ -21,7 +20,7 @@ _PATIENCE = 10.0
 
 def _expiry(token: str) -> str:
     try:
-        return format_time(orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+        return format_time(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
     except (ValueError, LookupError, TypeError):
         raise VolumeError("the service account token does not say when it expires") from None
 
@@ -83,4 +82,4 @@ class Cluster:
                 raise VolumeError(f"failed to get a service account token: {error}") from None
             issued[wanted["audience"]] = {"token": token.value, "expirationTimestamp": _expiry(token.value)}
             due = min(due, token.refresh_at)
-        return {f"{PREFIX}serviceAccount.tokens": orjson.dumps(issued).decode()} if issued else {}, due
+        return {f"{PREFIX}serviceAccount.tokens": json.dumps(issued).decode()} if issued else {}, due

@@ -12,9 +12,8 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import orjson
-
 from kubelet_rs.model.paths import Paths
+from kubelet_rs.support import json
 from kubelet_rs.support.files import Mount, list_folder, read_mounts, write_atomically
 from kubelet_rs.support.logging import get_logger
 
@@ -99,7 +98,7 @@ def published(place: Place) -> Mount | None:
 
 def _write(path: str, record: dict[str, str]) -> None:
     os.makedirs(os.path.dirname(path), 0o750, exist_ok=True)
-    write_atomically(path, orjson.dumps(record, option=orjson.OPT_SORT_KEYS) + b"\n", 0o644, durable=False)
+    write_atomically(path, json.dumps_sorted(record) + b"\n", 0o644, durable=False)
 
 
 def _identity(place: Place, context: str) -> dict[str, str]:
@@ -174,7 +173,7 @@ class Record(NamedTuple):
 def read_record(path: str) -> Record | None:
     try:
         with open(path, "rb") as file:
-            found = orjson.loads(file.read())
+            found = json.loads(file.read())
         for key in ("driverName", "volumeHandle"):
             if not isinstance(found, dict) or not isinstance(found.get(key), str) or not found[key]:
                 raise ValueError(f"{key}: expected a name")
