@@ -15,6 +15,8 @@ demo: $(AGENT)
 
 test: export LAB_QUICK = 1
 test: cluster-tools lint unit acceptance
+	tests/vm/run $(AGENT) -m short
+	tests/chaos/run $(AGENT) --seconds 60
 
 lint: $(AGENT)
 	$(TOOLS)/ruff check
