@@ -81,6 +81,7 @@ def test_a_changed_policy_or_a_damaged_file_blocks_neither_kubelet(ns, kubelet, 
     for file in POLICY_FILES:
         file.write_text(file.read_text()[:40])
     restart(kubelet, **STATIC)
+    eventually(lambda: is_listed("owner"), "the pod to be known")
     eventually(lambda: set(map(int, holding(ns, "owner")["cpus"])) == own, "the record to be made anew")
 
     restart(kubelet)
