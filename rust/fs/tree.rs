@@ -4,12 +4,13 @@
 //! recursion, and holds a bounded number of descriptors.
 
 use std::ffi::{CStr, CString, OsStr};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, StatxFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, StatxFlags};
 use rustix::io::Errno;
 
 use super::Failure;
@@ -26,10 +27,15 @@ trait Visitor {
     fn leave(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno>;
 }
 
+enum WayBack {
+    Held(OwnedFd),
+    /// Through "..", which must have this identity.
+    Climb((u64, u64)),
+}
+
 /// A folder above the one being walked.
 struct Level {
-    fd: Option<OwnedFd>,
-    identity: (u64, u64),
+    way_back: WayBack,
     /// The child that the walk went into, and those that are still to come.
     child: CString,
     pending: Vec<CString>,
@@ -62,14 +68,19 @@ fn walk(mut here: OwnedFd, base: &Path, name: CString, visitor: &mut impl Visito
             if !visitor.enter(folder.as_fd()).map_err(|errno| fail(errno, &levels, &child))? {
                 continue;
             }
-            let identity = identity(&here).map_err(|errno| fail(errno, &levels, &child))?;
             let parent = std::mem::replace(&mut here, folder);
-            let fd = (levels.len() < HELD_LEVELS).then_some(parent);
-            levels.push(Level { fd, identity, child, pending });
+            let way_back = match levels.len() < HELD_LEVELS {
+                true => WayBack::Held(parent),
+                false => WayBack::Climb(identity(&parent).map_err(|errno| fail(errno, &levels, &child))?),
+            };
+            levels.push(Level { way_back, child, pending });
             pending = scan(&here, visitor).map_err(|(errno, name)| fail(errno, &levels, &name))?;
         } else if let Some(level) = levels.pop() {
             let failed = |errno| fail(errno, &levels, &level.child);
-            here = level.fd.map_or_else(|| climb(&here, level.identity), Ok).map_err(failed)?;
+            here = match level.way_back {
+                WayBack::Held(parent) => parent,
+                WayBack::Climb(identity) => climb(&here, identity).map_err(failed)?,
+            };
             unless_gone(visitor.leave(here.as_fd(), &level.child)).map_err(failed)?;
             pending = level.pending;
         } else {
@@ -87,9 +98,10 @@ fn climb(folder: &OwnedFd, expected: (u64, u64)) -> Result<OwnedFd, Errno> {
 /// Visits a folder's entries, and returns the folders among them.
 fn scan(folder: &OwnedFd, visitor: &mut impl Visitor) -> Result<Vec<CString>, (Errno, CString)> {
     let mut folders = Vec::new();
-    let entries = unless_gone(Dir::read_from(folder).map(Some)).map_err(|errno| (errno, CString::default()))?;
-    for entry in entries.into_iter().flatten() {
-        let entry = entry.map_err(|errno| (errno, CString::default()))?;
+    let mut buffer = [MaybeUninit::uninit(); 8192];
+    let mut entries = RawDir::new(folder, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let Some(entry) = unless_gone(entry.map(Some)).map_err(|errno| (errno, CString::default()))? else { break };
         let name = entry.file_name();
         if name != c"."
             && name != c".."
