@@ -18,7 +18,8 @@ def scrape():
 
 
 def holdings(node):
-    pages, profile = scrape()[1:], Kubelet.request("/debug/pprof/goroutine?debug=1")[1]
+    profile = Kubelet.request("/debug/pprof/goroutine?debug=1")[1]
+    pages = scrape()[1:]  # last, since each route's first request adds series
     time.sleep(2)  # for those requests' connections to end
     process = Path(f"/proc/{node.agent[0]}")
     links = [str(link.readlink()) for link in (process / "fd").iterdir()]

@@ -43,7 +43,6 @@ class Instance:
     message: str = ""
     image: str = ""
     image_ref: str = ""
-    image_id: str = ""
     spec_hash: str = ""
     log_path: str = ""
     annotations: dict[str, str] = field(default_factory=dict)

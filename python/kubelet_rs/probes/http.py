@@ -31,8 +31,6 @@ class Reply(NamedTuple):
     location: str
     """Where a redirect leads."""
     body: bytes
-    body_at: int
-    """Where the head ends."""
 
 
 def parse_reply(data: bytes, ended: bool) -> Reply | None:
@@ -65,7 +63,7 @@ def _parse(data: bytes, ended: bool) -> Reply | None:
     if body is None:
         return None
     location = fields.get(b"location", b"").decode(errors="replace") if status in _REDIRECTS else ""
-    return Reply(status, location, body, end)
+    return Reply(status, location, body)
 
 
 def _body(data: bytes, at: int, fields: dict[bytes, bytes], ended: bool) -> bytes | None:

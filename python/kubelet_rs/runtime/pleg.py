@@ -21,7 +21,7 @@ from kubelet_rs.transport.rpc import RpcError
 
 log = get_logger(__name__)
 
-STARTED, DIED, REMOVED, CHANGED = "ContainerStarted", "ContainerDied", "ContainerRemoved", "ContainerChanged"
+STARTED, DIED, REMOVED = "ContainerStarted", "ContainerDied", "ContainerRemoved"
 FAST, SLOW, DISTRUST, UNHEALTHY_AFTER = 1.0, 10.0, 60.0, 180.0
 
 Notice = Callable[[str, str, str], bool]

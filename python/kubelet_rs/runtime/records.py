@@ -42,7 +42,6 @@ def to_instance(status: Json, sandbox_id: str) -> Instance:
         message=status["message"],
         image=(status["image"] or {}).get("image", ""),
         image_ref=status["image_ref"],
-        image_id=status["image_id"] or status["image_ref"],
         spec_hash=annotations.get(labels.HASH, ""),
         log_path=status["log_path"],
         annotations={key: annotations[key] for key in _KEPT if key in annotations},
