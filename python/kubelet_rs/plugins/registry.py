@@ -67,7 +67,6 @@ class Registry:
         self._attendants: dict[str, tuple[Identity, asyncio.Event]] = {}
         """For each socket that has a task: which one it is, and the event that tells it that the socket has gone."""
         self._registered: set[str] = set()
-        self._watches: dict[str, contextlib.ExitStack] = {}
         _plugins.read_from(self._samples)
 
     def _samples(self) -> metrics.Samples:
@@ -75,36 +74,42 @@ class Registry:
         return [((path, state), 1) for state, paths in states.items() for path in list(paths)]
 
     async def run(self) -> None:
-        problem = ""
+        problem, folders = "", list[str]()
         try:
             while True:
-                try:
-                    folders, self._sockets = await in_thread(_scan, self._root)
-                    self._reconcile()
-                    self._watch(folders)
-                    problem = ""
-                except OSError as error:
-                    if problem != (problem := str(error)):
-                        log.error("Cannot watch for plugins; polling instead", folder=self._root, err=error)
-                await self._changed.wait(_UNWATCHED_PERIOD if problem else None)
+                with contextlib.ExitStack() as watches:  # made anew each round, since a folder may have been replaced
+                    try:
+                        try:
+                            watched = self._watch(folders, watches)
+                        finally:
+                            folders, self._sockets = await in_thread(_scan, self._root)
+                            self._reconcile()
+                        if watched != folders:
+                            self._changed.wake()
+                        problem = ""
+                    except OSError as error:
+                        if problem != (problem := str(error)):
+                            log.error("Cannot watch for plugins; polling instead", folder=self._root, err=error)
+                    await self._changed.wait(_UNWATCHED_PERIOD if problem else None)
         finally:
-            self._watch(())
             await self._tasks.close()
 
-    def _watch(self, folders: Sequence[str]) -> None:
-        for folder in self._watches.keys() - set(folders):
-            self._watches.pop(folder).close()
-        for folder in set(folders) - self._watches.keys():
+    def _watch(self, folders: Sequence[str], watches: contextlib.ExitStack) -> list[str]:
+        """Returns those that exist. Only its parent tells of a folder's removal while a socket in it is still open."""
+        parent, own = os.path.split(self._root)
 
-            def changed(_: str, mask: int, folder: str = folder) -> None:
-                if mask & (inotify.DELETE_SELF | inotify.MOVE_SELF) and folder in self._watches:
-                    self._watches.pop(folder).close()
+        def beside(name: str, _: int) -> None:
+            if name in ("", own):
                 self._changed.wake()
 
-            self._changed.wake()  # for what came before the watch did
-            with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as watch:
-                watch.enter_context(inotify.watching(folder, changed))
-                self._watches[folder] = watch.pop_all()
+        watched = []
+        with contextlib.suppress(FileNotFoundError):
+            watches.enter_context(inotify.watching(parent, beside))
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError):
+                watches.enter_context(inotify.watching(folder, lambda *_: self._changed.wake()))
+                watched.append(folder)
+        return watched
 
     def _reconcile(self) -> None:
         for path, (identity, gone) in self._attendants.items():

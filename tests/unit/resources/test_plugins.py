@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import socket
 
 import grpc
 import pytest
@@ -120,6 +121,18 @@ async def test_the_registry_tells_a_plugin_why_it_is_refused_and_outlives_its_fo
     shutil.rmtree(host.root / "plugins_registry")
     await until(lambda: host.offered[GPU] == (0, 1) and (host.root / "plugins_registry").exists())
     assert (await host.drive(DRIVER)).seen("NotifyRegistrationStatus") == [{"registered": True, "error": ""}]
+
+
+async def test_a_folder_that_an_open_socket_keeps_alive_is_replaced_and_watched(host):
+    await host.start()
+    folder = host.root / "plugins_registry"
+    await host.drive("first.example.com")
+    with socket.socket(socket.AF_UNIX) as pinning:
+        pinning.bind(str(folder / ".hidden"))
+        shutil.rmtree(folder)
+        await until(folder.exists)
+        await asyncio.sleep(0.1)
+        assert (await host.drive(DRIVER)).seen("NotifyRegistrationStatus") == [{"registered": True, "error": ""}]
 
 
 class Cluster:
