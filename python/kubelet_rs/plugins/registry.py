@@ -63,6 +63,7 @@ class Registry:
     def __init__(self, config: Config, handlers: Mapping[str, PluginHandler]) -> None:
         self._root, self._handlers = f"{config.paths.root}/plugins_registry", handlers
         self._changed, self._tasks = Waker(), Scope("plugins")
+        self._folders: list[str] = []
         self._sockets: dict[str, Identity] = {}
         self._attendants: dict[str, tuple[Identity, asyncio.Event]] = {}
         """For each socket that has a task: which one it is, and the event that tells it that the socket has gone."""
@@ -74,18 +75,12 @@ class Registry:
         return [((path, state), 1) for state, paths in states.items() for path in list(paths)]
 
     async def run(self) -> None:
-        problem, folders = "", list[str]()
+        problem = ""
         try:
             while True:
                 with contextlib.ExitStack() as watches:  # made anew each round, since a folder may have been replaced
                     try:
-                        try:
-                            watched = self._watch(folders, watches)
-                        finally:
-                            folders, self._sockets = await in_thread(_scan, self._root)
-                            self._reconcile()
-                        if watched != folders:
-                            self._changed.wake()
+                        await self._look(watches)
                         problem = ""
                     except OSError as error:
                         if problem != (problem := str(error)):
@@ -94,7 +89,17 @@ class Registry:
         finally:
             await self._tasks.close()
 
-    def _watch(self, folders: Sequence[str], watches: contextlib.ExitStack) -> list[str]:
+    async def _look(self, watches: contextlib.ExitStack) -> None:
+        """Watches come first, so that no change falls between. The scan is made even if they fail."""
+        try:
+            watched = self._watch(watches)
+        finally:
+            self._folders, self._sockets = await in_thread(_scan, self._root)
+            self._reconcile()
+        if watched != self._folders:
+            self._changed.wake()
+
+    def _watch(self, watches: contextlib.ExitStack) -> list[str]:
         """Returns those that exist. Only its parent tells of a folder's removal while a socket in it is still open."""
         parent, own = os.path.split(self._root)
 
@@ -105,7 +110,7 @@ class Registry:
         watched = []
         with contextlib.suppress(FileNotFoundError):
             watches.enter_context(inotify.watching(parent, beside))
-        for folder in folders:
+        for folder in self._folders:
             with contextlib.suppress(FileNotFoundError):
                 watches.enter_context(inotify.watching(folder, lambda *_: self._changed.wake()))
                 watched.append(folder)

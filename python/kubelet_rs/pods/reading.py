@@ -9,6 +9,7 @@ import dataclasses
 import math
 import os
 import time
+from typing import NamedTuple
 
 from kubelet_rs.logs.reader import read_tail
 from kubelet_rs.model.api import Json
@@ -21,8 +22,22 @@ from kubelet_rs.runtime.records import Listing, to_instance, to_sandbox
 from kubelet_rs.support.tasks import in_thread
 
 _MESSAGE_BYTES, _LOG_LINES, _LOG_BYTES = 4096, 80, 2048
-_KILL_LAG = 0.5
-"""A SIGKILL can be the first sign of something that the runtime tells only later: an OOM kill, or the sandbox's end."""
+_LEAST_DOUBT, _MOST_DOUBT, _OLD_NEWS = 0.5, 3.0, 10.0
+
+
+class _Doubt(NamedTuple):
+    """A SIGKILL can be the first sign of what the runtime tells only later: an OOM kill, or the sandbox's end."""
+
+    sandbox_id: str
+    until: float
+
+
+def _doubt_seconds(instance: Instance) -> float:
+    """A runtime that was slow to tell of this death will be as slow with the rest."""
+    lag = time.time() - instance.finished_at
+    if instance.exit_code != 137 or instance.reason != "Error" or not 0 <= lag < _OLD_NEWS:
+        return 0.0
+    return min(max(2 * lag, _LEAST_DOUBT), _MOST_DOUBT)
 
 
 def _last_words(status: Json) -> str:
@@ -57,15 +72,17 @@ class Reading:
         self._sandboxes = set(listing.sandboxes if listing else ())
         self._containers = dict(listing.containers if listing else {})
         self._notices: dict[str, str] = {}
-        self._doubtful: dict[str, str] = {}
+        self._doubtful: dict[str, _Doubt] = {}
 
     @property
     def settles_in(self) -> float:
         """Seconds until the last reading is worth repeating."""
-        return _KILL_LAG if self._doubtful else math.inf
+        return min((max(each.until - time.monotonic(), 0) for each in self._doubtful.values()), default=math.inf)
 
     def in_doubt(self, instance: Instance | None) -> bool:
-        return instance is not None and instance.id in self._doubtful
+        """Whether it was killed in the pod's newest sandbox, which may be about to follow it."""
+        doubt, sandbox = instance and self._doubtful.get(instance.id), self.runtime.sandbox
+        return bool(doubt and sandbox and doubt.sandbox_id == sandbox.id)
 
     def sandbox_changed(self, sandbox_id: str) -> None:
         self._sandboxes.add(sandbox_id)
@@ -127,8 +144,11 @@ class Reading:
     async def refresh(self, creating: bool) -> None:
         """Raises RpcError. `creating` says that an action in flight is making a sandbox or container."""
         self._weigh_notices(creating)
-        self._sandboxes.update(self._doubtful.values())
-        self._containers, self._doubtful = self._containers | self._doubtful, {}
+        for identity, doubt in list(self._doubtful.items()):
+            self.sandbox_changed(doubt.sandbox_id)
+            self.container_changed(identity, doubt.sandbox_id)
+            if doubt.until <= time.monotonic():
+                del self._doubtful[identity]
         while self._list or self._sandboxes or self._containers:
             listing, sandboxes, containers = self._list, self._sandboxes, self._containers
             self._list, self._sandboxes, self._containers = False, set(), {}
@@ -176,11 +196,9 @@ class Reading:
             return None
         if status["state"] == State.EXITED.value:
             status["message"] = ": ".join(filter(None, (status["message"], await in_thread(_last_words, status))))
-        instance = to_instance(status, sandbox_id)
-        if (
-            instance.exit_code == 137
-            and instance.reason == "Error"
-            and 0 <= time.time() - instance.finished_at < _KILL_LAG
-        ):
-            self._doubtful[instance_id] = sandbox_id
+        instance, known = to_instance(status, sandbox_id), self._find(instance_id)
+        if not (seconds := _doubt_seconds(instance)):
+            self._doubtful.pop(instance_id, None)
+        elif self._is_news(known, DIED):
+            self._doubtful.setdefault(instance_id, _Doubt(sandbox_id, time.monotonic() + seconds))
         return instance

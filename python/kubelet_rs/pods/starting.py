@@ -30,6 +30,7 @@ from kubelet_rs.pods.reading import Reading
 from kubelet_rs.pods.security import container_security, sandbox_security
 from kubelet_rs.pods.status import order_addresses
 from kubelet_rs.pods.stopping import Grace, Stopper
+from kubelet_rs.pods.withdrawal import withdraw_if_sandbox_died
 from kubelet_rs.probes.hooks import HookError, run_hook
 from kubelet_rs.resources.errors import ResourceError
 from kubelet_rs.support import metrics
@@ -279,15 +280,6 @@ class Starter:
         self._parts.recorder.normal(subject(run.pod, name), "Created", f"Created container: {name}")
         return identity
 
-    async def _withdraw_if_sandbox_died(self, run: Run, identity: str) -> None:
-        """A container that never had a chance must not count as a run that failed."""
-        self._reading.sandbox_changed(run.sandbox.id)
-        with contextlib.suppress(RpcError):
-            sandbox = await self._parts.cri.call("PodSandboxStatus", {"pod_sandbox_id": run.sandbox.id})
-            container = await self._parts.cri.call("ContainerStatus", {"container_id": identity})
-            if sandbox["status"]["state"] != "SANDBOX_READY" and container["status"]["started_at"] <= 0:
-                await self._parts.cri.call("RemoveContainer", {"container_id": identity})
-
     async def _begin(self, run: Run, identity: str, link: tuple[str, str]) -> None:
         name = run.container["name"]
         try:
@@ -295,7 +287,8 @@ class Starter:
                 self._parts.cri.call("StartContainer", {"container_id": identity}), in_thread(_link_log, *link)
             )
         except RpcError as error:
-            await self._withdraw_if_sandbox_died(run, identity)
+            await withdraw_if_sandbox_died(self._parts.cri, run.sandbox.id, identity, error)
+            self._reading.sandbox_changed(run.sandbox.id)
             raise self._fail_container(run, "RunContainerError", error) from None
         finally:
             self._reading.container_changed(identity, run.sandbox.id)

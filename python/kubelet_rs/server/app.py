@@ -125,7 +125,7 @@ class Server:
         """Callers of the HTTPS port wait in its backlog until `certified` is set."""
 
         async def accept(listener: Listener) -> None:
-            if certified and listener is self._listeners[0]:
+            if certified and listener.tls:
                 await certified.wait()
             await listener.run()
 

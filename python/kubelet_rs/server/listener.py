@@ -178,7 +178,7 @@ class Listener:
     """`respond` sends the whole reply before it returns, and is cancelled if the client leaves."""
 
     def __init__(self, port: socket.socket, tls: ssl.SSLContext | None, respond: Respond, limits: Limits) -> None:
-        self.socket, self._tls, self._respond, self.limits = port, tls, respond, limits
+        self.socket, self.tls, self._respond, self.limits = port, tls, respond, limits
         self.strangers: dict[Connection, asyncio.Task[None]] = {}
         self.by_transport: dict[asyncio.BaseTransport | None, Connection] = {}
         self._tasks = Scope("connections")
@@ -229,12 +229,12 @@ class Listener:
         task.add_done_callback(lambda _: self.strangers.pop(connection, None))
 
     async def _hold(self, link: socket.socket, connection: Connection) -> None:
-        patience = self.limits.handshake_seconds if self._tls else None
+        patience = self.limits.handshake_seconds if self.tls else None
         try:
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
             transport, _ = await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: connection, link, ssl=self._tls, ssl_handshake_timeout=patience
+                lambda: connection, link, ssl=self.tls, ssl_handshake_timeout=patience
             )
         except OSError as error:
             log.v(2, "A TLS handshake failed", err=error)
