@@ -3,6 +3,7 @@
 #![cfg_attr(test, allow(clippy::unwrap_used, clippy::panic))]
 
 mod cgroup;
+mod checksum;
 mod fs;
 mod heap;
 mod pleg;
@@ -13,6 +14,8 @@ mod _native {
     #[pymodule_export]
     use crate::cgroup::{CadvisorPage, Cgroup, CgroupReader};
     #[pymodule_export]
+    use crate::checksum::fnv;
+    #[pymodule_export]
     use crate::fs::{
         disk_usage, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree, unmount,
     };
@@ -21,5 +24,5 @@ mod _native {
     #[pymodule_export]
     use crate::pleg::{Pleg, event_subject};
     #[pymodule_export]
-    use crate::wire::{Codec, WireError, decode, encode};
+    use crate::wire::{Codec, WireError, decode, encode, split};
 }

@@ -52,6 +52,12 @@ class Codec:
     def encode(self, message: str, value: Mapping[str, Any]) -> bytes: ...
     def decode(self, message: str, data: bytes) -> dict[str, Any]: ...
 
+def split(data: bytes, fields: int) -> list[bytes]:
+    """Cut a message into messages of its kind, each with this many of its fields or list items. Raises WireError."""
+
+def fnv(data: bytes) -> int:
+    """FNV-1a, of 32 bits."""
+
 # Pod lifecycle events.
 
 @final

@@ -43,6 +43,20 @@ pub fn decode<'py>(py: Python<'py>, message: &str, data: &[u8]) -> PyResult<Boun
     decoder::decode(py, schema, message, data)
 }
 
+#[pyfunction]
+pub fn split(data: &[u8], fields: usize) -> PyResult<Vec<&[u8]>> {
+    let (mut reader, mut pieces) = (raw::Reader(data), Vec::new());
+    while let rest @ [_, ..] = reader.0 {
+        for _ in 0..fields.max(1) {
+            if reader.field().map_err(WireError::new_err)?.is_none() {
+                break;
+            }
+        }
+        pieces.push(&rest[..rest.len() - reader.0.len()]);
+    }
+    Ok(pieces)
+}
+
 /// Runs a caller's schema through the codec, so that its every feature can be checked against another implementation.
 #[pyclass(frozen, module = "kubelet_rs._native")]
 pub struct Codec(Schema);

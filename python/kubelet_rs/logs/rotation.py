@@ -17,6 +17,7 @@ from kubelet_rs.model.quantity import units
 from kubelet_rs.model.views import PodIndex
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Scope, in_own_thread, in_thread
 from kubelet_rs.transport.rpc import RpcError
 
@@ -67,7 +68,7 @@ class LogRotator:
         try:
             while True:
                 next_sweep = time.monotonic() + self._interval / _SWEEPS
-                busy = self._running_logs()
+                busy = await self._running_logs()
                 while busy:
                     await self._check(busy)
                     left = next_sweep - time.monotonic()
@@ -77,12 +78,12 @@ class LogRotator:
         finally:
             await self._tasks.close()
 
-    def _running_logs(self) -> list[_Log]:
+    async def _running_logs(self) -> list[_Log]:
         known, to_monotonic = self._logs, time.monotonic() - time.time()
         self._logs = {
             instance.id: known.get(instance.id)
             or _Log(instance.id, instance.log_path, instance.started_at + to_monotonic)
-            for view in self._index.all()
+            async for view in paced(list(self._index.all()))
             for instance in view.runtime.instances
             if instance.running and instance.log_path
         }

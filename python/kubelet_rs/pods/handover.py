@@ -5,11 +5,12 @@ pod's huge pages away. It does not start on a record with a wrong checksum.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from kubelet_rs._native import fnv
 from kubelet_rs.pods.index import Index
 from kubelet_rs.pods.resizing import Sizes
-from kubelet_rs.runtime.labels import fnv
+from kubelet_rs.pods.worker import Worker
 from kubelet_rs.support import json
 from kubelet_rs.support.files import write_atomically
 from kubelet_rs.support.logging import get_logger
@@ -41,24 +42,21 @@ class Handover:
         try:
             while True:
                 await asyncio.sleep(max(_PERIOD, len(self._index.workers) / _PODS_A_SECOND))
-                for name, data in self._news():
-                    await finish(in_own_thread(self._write, name, data))
+                if self._all_heard():  # until then, what is on disk knows more
+                    await finish(in_own_thread(self._write, list(self._index.all())))
         finally:
-            for name, data in self._news():
-                self._write(name, data)
+            if self._all_heard():
+                self._write(list(self._index.all()))
 
-    def _news(self) -> list[tuple[str, bytes]]:
-        if not self._all_heard():  # what is on disk knows more
-            return []
-        pods = {each.uid: each.sizing for each in self._index.all() if each.active or each.adopted}
+    def _write(self, workers: Sequence[Worker]) -> None:
+        """Blocks. The event loop may change a pod's sizes meanwhile, and the next round has them."""
+        pods = {each.uid: each.sizing for each in workers if each.active or each.adopted}
         allocated = entries({uid: sizing.granted for uid, sizing in pods.items()})
-        actuated = entries({uid: sizing.actual for uid, sizing in pods.items()})
-        files = zip(_FILES, (allocated, actuated), strict=True)
-        return [(name, data) for name, data in files if self._written.get(name) != hash(data)]
-
-    def _write(self, name: str, data: bytes) -> None:
-        try:
-            write_atomically(f"{self._root}/{name}", checkpoint(data))
-            self._written[name] = hash(data)
-        except OSError as error:
-            log.warning("Cannot record the pods' sizes for a roll-back", file=name, err=error)
+        actuated = entries({uid: dict(sizing.actual) for uid, sizing in pods.items()})
+        for name, data in zip(_FILES, (allocated, actuated), strict=True):
+            try:
+                if self._written.get(name) != hash(data):
+                    write_atomically(f"{self._root}/{name}", checkpoint(data))
+                    self._written[name] = hash(data)
+            except OSError as error:
+                log.warning("Cannot record the pods' sizes for a roll-back", file=name, err=error)

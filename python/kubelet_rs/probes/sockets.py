@@ -92,7 +92,7 @@ class Sockets:
         self._timer = self._loop.call_later(deadline - time.monotonic() + 0.002, self._expire)
 
     def _collect(self) -> None:
-        for descriptor, _ in self._poll.poll(0, 64):
+        for descriptor, _ in self._poll.poll(0, 32):
             self._advance(self._waiting[descriptor])
         if self._timer and not self._waiting:
             self._timer.cancel()

@@ -1,16 +1,15 @@
 """One timer for all probes. Jobs that are due at the same instant share one wake-up, which costs more than a probe."""
 
-import asyncio
 import heapq
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Waker
 
 GRID = 0.5
 """Periods are whole seconds, so a probe that is once on the grid stays on it."""
-_BATCH = 64
 
 Job = Callable[[], None]
 
@@ -37,15 +36,15 @@ class Timer:
     def discard(self, moment: float, job: Job) -> None:
         self._jobs.get(moment, {}).pop(job, None)
 
+    def _due(self) -> Iterator[Job]:
+        while self._moments and self._moments[0] <= time.monotonic():
+            jobs = self._jobs[moment := heapq.heappop(self._moments)]
+            while jobs:
+                yield jobs.popitem()[0]
+            del self._jobs[moment]
+
     async def run(self) -> None:
         while True:
-            while self._moments and self._moments[0] <= time.monotonic():
-                moment = heapq.heappop(self._moments)
-                jobs, count = self._jobs[moment], 0
-                while jobs:
-                    jobs.popitem()[0]()
-                    count += 1
-                    if count % _BATCH == 0:
-                        await asyncio.sleep(0)
-                del self._jobs[moment]
+            async for job in paced(self._due()):
+                job()
             await self._waker.wait(self._moments[0] - time.monotonic() if self._moments else None)

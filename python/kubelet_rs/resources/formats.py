@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from kubelet_rs._native import fnv
 from kubelet_rs.model.api import Json
 from kubelet_rs.support import json
 
@@ -25,10 +26,7 @@ _DRA_KIND = {"kind": "DRACheckpoint", "apiVersion": "checkpoint.dra.kubelet.k8s.
 
 
 def _fnv(text: str) -> int:
-    value = 0x811C9DC5
-    for byte in text.encode():
-        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
-    return value
+    return fnv(text.encode())
 
 
 def _text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 
+from kubelet_rs._native import fnv
 from kubelet_rs.model.api import Container, Pod
 from kubelet_rs.support import json
 
@@ -20,14 +21,6 @@ _GO_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<>&\
 
 def _go_json(value: object) -> str:
     return json.dumps(value).decode().translate(_GO_ESCAPES)
-
-
-def fnv(data: bytes) -> int:
-    """FNV-1a, of 32 bits."""
-    value = 0x811C9DC5
-    for byte in data:
-        value = (value ^ byte) * 0x01000193 & 0xFFFFFFFF
-    return value
 
 
 @functools.lru_cache(maxsize=4096)

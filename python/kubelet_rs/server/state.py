@@ -8,7 +8,7 @@ from kubelet_rs.model.views import PodIndex, PodView
 from kubelet_rs.server.calls import JSON, Call, Route, parse_bool
 from kubelet_rs.server.exposition import CONTENT_TYPE
 from kubelet_rs.support import metrics
-from kubelet_rs.support.pieces import batches, json_pieces
+from kubelet_rs.support.pieces import batches, json_pieces, paced
 
 _Page = bytes | Iterable[bytes]
 
@@ -36,7 +36,7 @@ def _as_running(view: PodView) -> Json | None:
 
 def _list_route(path: str, index: PodIndex, item: Callable[[PodView], Json | None], rights: tuple[str, ...]) -> Route:
     async def serve(call: Call) -> None:
-        items = batches(list(filter(None, map(item, index.all()))))
+        items = batches([shown async for view in paced(list(index.all())) if (shown := item(view))])
         await call.send_pieces(
             json_pieces({"kind": "PodList", "apiVersion": "v1", "metadata": {}}, "items", items), JSON
         )
@@ -66,7 +66,7 @@ def stats_routes(stats: Stats, probes: Callable[[], Iterable[bytes]], slis: Call
         await call.send_pieces(await stats.summary_json(brief), JSON)
 
     async def own() -> bytes:
-        return metrics.render() + await stats.volume_and_log_metrics()
+        return await metrics.render() + await stats.volume_and_log_metrics()
 
     return [
         Route("/stats/summary", summary, ("GET", "POST"), ("stats",)),

@@ -18,6 +18,7 @@ from kubelet_rs import _native
 from kubelet_rs.model.api import Json
 from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Scope, in_own_thread
 
 log = get_logger(__name__)
@@ -109,23 +110,23 @@ class Meters:
         now = time.monotonic()
         awaited: list[Meter] = []
         later: list[Meter] = []
-        for meter in meters:
+        async for meter in paced(meters):
             period = meter.period if max_age is None else min(meter.period, max_age)
-            overdue = now - meter.taken - max(period, meter.cost * REST)
-            if overdue >= 0 and not meter.busy:
-                meter.busy = True
+            if (overdue := now - meter.taken - max(period, meter.cost * REST)) >= 0:
                 (later if max_age is None and overdue < OUT_OF_DATE else awaited).append(meter)
         self._start(later, HEAD_START)
         if tasks := self._start(awaited, 0):
             await asyncio.wait(tasks, timeout=patience)
 
     def _start(self, meters: list[Meter], delay: float) -> list[asyncio.Task[None]]:
-        local = [meter for meter in meters if not meter.may_hang]
-        batches: list[tuple[list[Meter], asyncio.Lock | None]] = [
-            ([meter for meter in local if meter.cost < SLOW], None),
-            ([meter for meter in local if meter.cost >= SLOW], self._slow_lane),
-            *(([meter], None) for meter in meters if meter.may_hang),
-        ]
+        quick, slow = list[Meter](), list[Meter]()
+        batches: list[tuple[list[Meter], asyncio.Lock | None]] = [(quick, None), (slow, self._slow_lane)]
+        for meter in (each for each in meters if not each.busy):
+            meter.busy = True
+            if meter.may_hang:
+                batches.append(([meter], None))
+            else:
+                (quick if meter.cost < SLOW else slow).append(meter)
         return [self._scope.spawn(self._take(batch, lane, delay), "measure") for batch, lane in batches if batch]
 
     @staticmethod

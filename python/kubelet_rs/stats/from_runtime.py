@@ -126,7 +126,7 @@ class RuntimeFigures:
         if len(ids) <= _MOST_SINGLE_CALLS:
             return await asyncio.gather(*map(self._ask_one, ids))
         try:
-            return list((await self._cri.call("ListContainerStats", timeout=_LIST_TIMEOUT))["stats"])
+            return list(await self._cri.list_in_pieces("ListContainerStats", "stats", timeout=_LIST_TIMEOUT))
         except RpcError as error:
             log.warning("The runtime gave no statistics", err=error)
             return []

@@ -28,7 +28,7 @@ from kubelet_rs.stats.node import NodeFigures
 from kubelet_rs.stats.roster import Builder, PodEntry, Source, writable_layers
 from kubelet_rs.stats.summary import FileSystems, summarize_pods
 from kubelet_rs.support.clock import format_time
-from kubelet_rs.support.pieces import batches, json_pieces
+from kubelet_rs.support.pieces import batches, json_pieces, paced
 from kubelet_rs.support.sharing import SharedCalls
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ class Stats:
         """The pods that have something running, as of now."""
         async with self._updating:
             old, entries, changed = self._entries, {}, {}
-            for view in self._index.all():
+            async for view in paced(list(self._index.all())):
                 pod, runtime, volumes = view.pod, view.runtime, view.volumes
                 entry = old.get(uid := uid_of(pod))
                 if entry and entry.source.runtime is runtime and entry.source.volumes is volumes:

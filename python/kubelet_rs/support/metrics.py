@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
+from kubelet_rs.support.pieces import paced
+
 DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _SPECIAL = {"inf": "+Inf", "-inf": "-Inf", "nan": "NaN"}
 
@@ -42,8 +44,9 @@ def _register(name: str, help: str, kind: str, lines: Callable[[], str]) -> None
     _families[name] = f"# HELP {name} {' '.join(help.replace(chr(92), '/').split())}\n# TYPE {name} {kind}\n", lines
 
 
-def render() -> bytes:
-    return "".join(head + text for head, lines in _families.values() if (text := lines())).encode(errors="replace")
+async def render() -> bytes:
+    texts = [head + text async for head, lines in paced(list(_families.values())) if (text := lines())]
+    return "".join(texts).encode(errors="replace")
 
 
 class Value:

@@ -1,6 +1,8 @@
-"""Pages that grow with the number of pods are made in pieces, so that none of them holds up the event loop."""
+"""Work that grows with the number of pods is done in pieces, so that none of it holds up the event loop."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from kubelet_rs.support import json
@@ -8,6 +10,18 @@ from kubelet_rs.support import json
 T = TypeVar("T")
 
 BATCH = 256
+TURN = 0.002
+"""Seconds of work after which the event loop gets a turn."""
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Other tasks may run between two items, so `items` must not be a view of something that they change."""
+    until = time.monotonic() + TURN
+    for item in items:
+        yield item
+        if time.monotonic() > until:
+            await asyncio.sleep(0)
+            until = time.monotonic() + TURN
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

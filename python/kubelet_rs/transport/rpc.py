@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # read at import; fork handlers would stall subprocesses
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -86,6 +86,15 @@ def decode(message: str, data: bytes) -> Json:
     """A reply that cannot be read is a failed call."""
     try:
         return _native.decode(message, data)
+    except ValueError as error:
+        raise RpcError("INTERNAL", f"unreadable reply: {error}") from None
+
+
+def decode_in_pieces(message: str, data: bytes) -> Iterator[Json]:
+    """As `decode`, with 64 items of the reply's list in each."""
+    try:
+        for piece in _native.split(data, 64):
+            yield _native.decode(message, piece)
     except ValueError as error:
         raise RpcError("INTERNAL", f"unreadable reply: {error}") from None
 

@@ -198,3 +198,14 @@ def test_damaged_bytes_raise_nothing_but_wire_errors():
             except WireError:
                 refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_list_is_split_between_its_items(seed):
+    chance, name = random.Random(seed), "runtime.v1.ListContainersResponse"
+    names, size = ["c" * chance.randrange(300) for _ in range(chance.randrange(30))], chance.randint(1, 9)
+    data = message_class(name)(containers=[{"id": each} for each in names]).SerializeToString()
+    pieces = [[each["id"] for each in decode(name, piece)["containers"]] for piece in _native.split(data, size)]
+    assert pieces == [names[at : at + size] for at in range(0, len(names), size)]
+    with pytest.raises(WireError, match="longer than its message"):
+        _native.split(data + b"\x0a\x05", size)

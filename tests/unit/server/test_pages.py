@@ -82,7 +82,7 @@ async def test_metrics_describe_the_process_and_its_requests_with_no_label_from_
     assert b'git_version="v1.34.3"' in text and b"made-up" not in text
 
 
-def test_our_writer_agrees_with_the_librarys():
+async def test_our_writer_agrees_with_the_librarys():
     registry, odd = prometheus_client.CollectorRegistry(), 'a"\\\n} 1 %d'
     pairs = (
         (metrics.gauge("test_odd", "Two\nlines \\.", "label"), metrics.histogram("test_seconds", "", "label")),
@@ -103,14 +103,14 @@ def test_our_writer_agrees_with_the_librarys():
                 for key, number in series(page).items()
                 if key[0].startswith("test_") and not key[0].endswith("_created")
             }
-            for page in (metrics.render(), prometheus_client.generate_latest(registry))
+            for page in (await metrics.render(), prometheus_client.generate_latest(registry))
         )
         assert ours == theirs and len(ours) == len(metrics.DEFAULT_BUCKETS) + 4
 
 
-def test_counters_that_alerts_know_without_a_suffix_get_none():
+async def test_counters_that_alerts_know_without_a_suffix_get_none():
     import_module("kubelet_rs.certs.rotation")
-    assert b"\nkubelet_server_expiration_renew_errors " in metrics.render()
+    assert b"\nkubelet_server_expiration_renew_errors " in await metrics.render()
 
 
 async def test_a_handlers_fault_is_a_500_that_tells_nothing(rig):

@@ -3,10 +3,12 @@
 import asyncio
 import gc
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from kubelet_rs.agent import garbage
+from kubelet_rs.support import pieces
 from kubelet_rs.support.pieces import batches, json_pieces
 from kubelet_rs.support.tasks import Pace, Waker
 
@@ -54,3 +56,14 @@ async def test_old_objects_are_collected_only_if_pods_do_not_explain_their_numbe
     task.cancel()
     await asyncio.wait([task])
     assert collections == [{"pods": 0, "blocks": 900_000}]
+
+
+async def test_paced_work_gives_the_loop_a_turn_whenever_it_has_used_up_its_own(monkeypatch):
+    clock, order = SimpleNamespace(now=0), []
+    monkeypatch.setattr(pieces, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    async for item in pieces.paced("abcde"):
+        if item in "ad":
+            asyncio.get_running_loop().call_soon(order.append, "|")
+        order.append(item)
+        clock.now += pieces.TURN * 0.4
+    assert "".join(order) == "abc|de"
