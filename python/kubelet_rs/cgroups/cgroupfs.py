@@ -72,8 +72,11 @@ class Cgroupfs:
             controller = file.partition(".")[0]
             if controller not in mounts:
                 raise OSError(errno.ENOTSUP, f"the {controller} controller is not enabled", f"{path}/{file}")
-            with contextlib.suppress(FileNotFoundError) if ".rsvd." in file else contextlib.nullcontext():  # Linux 5.7
+            try:
                 write(f"{mounts[controller]}{path}/{file}", value)
+            except FileNotFoundError:
+                if ".rsvd." not in file:  # kernels before 5.7 lack these
+                    raise
 
     def would_squeeze(self, name: Name, memory: int) -> int | None:
         """The cgroup's memory use, if `memory` would lower its limit to less than that."""

@@ -54,6 +54,11 @@ def is_sidecar(container: Container) -> bool:
     return container.get("restartPolicy") == "Always"
 
 
+def lasting(pod: Pod) -> list[Container]:
+    """The containers that run side by side."""
+    return [*filter(is_sidecar, pod["spec"].get("initContainers", ())), *pod["spec"]["containers"]]
+
+
 def all_containers(pod: Pod) -> Iterator[Container]:
     spec = pod["spec"]
     yield from spec.get("initContainers", ())

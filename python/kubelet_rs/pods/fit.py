@@ -4,12 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kubelet_rs.model.api import Json, Pod
-from kubelet_rs.model.pods import all_containers, is_sidecar, is_static
+from kubelet_rs.model.pods import all_containers, is_sidecar, is_static, lasting
 from kubelet_rs.model.resources import Amounts, Qos, pod_amounts
 from kubelet_rs.model.selectors import matches_node, tolerates
 from kubelet_rs.model.views import Refusal
 from kubelet_rs.pods.security import apparmor_profile
-from kubelet_rs.resources.lifetimes import lasting
 
 _SAFE_IPV4 = (
     "ip_local_port_range ip_local_reserved_ports ip_unprivileged_port_start ping_group_range tcp_syncookies"

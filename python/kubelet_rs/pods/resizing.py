@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kubelet_rs.cgroups.errors import CgroupError
 from kubelet_rs.model.api import Container, Json, Pod, PodSpec, PodStatus
-from kubelet_rs.model.pods import all_containers, container_statuses, subject
+from kubelet_rs.model.pods import all_containers, container_statuses, lasting, subject
 from kubelet_rs.model.quantity import amount, format_amount
 from kubelet_rs.model.runtime import Instance
 from kubelet_rs.pods.actions import ActionError
@@ -13,7 +13,6 @@ from kubelet_rs.pods.facts import Facts
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.plan import Stop
 from kubelet_rs.pods.reading import Reading
-from kubelet_rs.resources.lifetimes import lasting
 from kubelet_rs.transport.rpc import RpcError
 
 Sizes = Mapping[str, Json]

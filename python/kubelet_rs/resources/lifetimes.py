@@ -4,18 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from kubelet_rs.model.api import Container, Pod
-from kubelet_rs.model.pods import is_sidecar
+from kubelet_rs.model.pods import is_sidecar, lasting
 
 T = TypeVar("T")
 
 
 def in_start_order(pod: Pod) -> list[Container]:
     return [*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]]
-
-
-def lasting(pod: Pod) -> list[Container]:
-    """Those that run side by side."""
-    return [*filter(is_sidecar, pod["spec"].get("initContainers", ())), *pod["spec"]["containers"]]
 
 
 def ended_before(pod: Pod, container: Container) -> Iterator[str]:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Container, Json, Pod
-from kubelet_rs.model.pods import uid_of
+from kubelet_rs.model.pods import lasting, uid_of
 from kubelet_rs.model.views import PodIndex
-from kubelet_rs.resources import lifetimes
 from kubelet_rs.resources.claims import Claims
 from kubelet_rs.resources.devices import Devices
 from kubelet_rs.resources.errors import ResourceError
@@ -102,7 +101,7 @@ class Lister:
         }
 
     def _pod(self, pod: Pod) -> Json:
-        containers = [self._container(pod, container) for container in lifetimes.lasting(pod)]
+        containers = [self._container(pod, container) for container in lasting(pod)]
         return {"name": pod["metadata"]["name"], "namespace": pod["metadata"]["namespace"], "containers": containers}
 
     def _container(self, pod: Pod, container: Container) -> Json:

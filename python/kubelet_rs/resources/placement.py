@@ -12,7 +12,7 @@ from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Container, Json, Pod
 from kubelet_rs.model.cpu_lists import cpu_list, format_list
-from kubelet_rs.model.pods import full_name, uid_of
+from kubelet_rs.model.pods import full_name, lasting, uid_of
 from kubelet_rs.model.resources import exclusive_cpus, is_pinnable
 from kubelet_rs.model.views import NodeView, PodIndex
 from kubelet_rs.resources import formats, lifetimes
@@ -116,7 +116,7 @@ class Placement:
         uid, cpus, memory = uid_of(pod), self.cpus, self.memory
         if not ((cpus or memory) and is_pinnable(pod)):
             return
-        containers = lifetimes.lasting(pod)
+        containers = lasting(pod)
         unknown = cpus and any(exclusive_cpus(pod, each) and not cpus.of(uid, each["name"]) for each in containers)
         current = await running_on(self._cri, uid) if unknown else {}
         for container in containers:

@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator
 from kubelet_rs import _native
 from kubelet_rs.model.api import Json
 from kubelet_rs.support import metrics, tracing
-from kubelet_rs.support.pieces import paced
-from kubelet_rs.transport.rpc import Channel, RpcError, decode, decode_in_pieces
+from kubelet_rs.transport.rpc import Channel, RpcError, decode
 
 _IMAGE_METHODS = frozenset({"ListImages", "ImageStatus", "PullImage", "RemoveImage", "ImageFsInfo"})
 _BUCKETS = [0.005 * 2.5**step for step in range(14)]
@@ -53,12 +52,6 @@ class Cri:
         finally:
             _calls.labels(operation).inc()
             _seconds.labels(operation).observe(time.monotonic() - began)
-
-    async def list_in_pieces(self, method: str, field: str, *, timeout: float | None = None) -> list[Json]:
-        """The items of a reply that is one long list, decoded a few at a time."""
-        reply = await self.call_raw(method, timeout=timeout)
-        pieces = decode_in_pieces(f"runtime.v1.{method}Response", reply)
-        return [item async for piece in paced(pieces) for item in piece[field]]
 
     async def call_if_present(self, method: str, request: Json, *, timeout: float | None = None) -> Json | None:
         """As `call`, but None if the runtime does not know the container or sandbox."""

@@ -15,7 +15,8 @@ from kubelet_rs.runtime.sandbox_image import sandbox_image
 from kubelet_rs.stats.roster import ContainerEntry
 from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.logging import get_logger
-from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.support.pieces import paced
+from kubelet_rs.transport.rpc import RpcError, decode_in_pieces
 
 log = get_logger(__name__)
 
@@ -126,7 +127,9 @@ class RuntimeFigures:
         if len(ids) <= _MOST_SINGLE_CALLS:
             return await asyncio.gather(*map(self._ask_one, ids))
         try:
-            return list(await self._cri.list_in_pieces("ListContainerStats", "stats", timeout=_LIST_TIMEOUT))
+            reply = await self._cri.call_raw("ListContainerStats", timeout=_LIST_TIMEOUT)
+            pieces = decode_in_pieces("runtime.v1.ListContainerStatsResponse", reply)
+            return [one async for piece in paced(pieces) for one in piece["stats"]]
         except RpcError as error:
             log.warning("The runtime gave no statistics", err=error)
             return []
