@@ -23,13 +23,15 @@ def holdings(node):
     time.sleep(2)  # for those requests' connections to end
     process = Path(f"/proc/{node.agent[0]}")
     links = [str(link.readlink()) for link in (process / "fd").iterdir()]
+    lines = (line.decode() for page in pages for line in page.splitlines() if not line.startswith(b"#"))
+    series = {line[: line.rfind("}") + 1] or line.split()[0] for line in lines}
     return {
         "rss_mib": round(status_mib(node.agent, "VmRSS"), 1),
         "tasks": sum(int(entry.split()[0]) for entry in profile.split(b"\n\n") if b"[task " in entry),
         "sockets": sum(link.startswith("socket:") for link in links),
         "descriptors": len(links),
-        "series": sum(not line.startswith(b"#") for page in pages for line in page.splitlines()),
-    }
+        "series": len(series),
+    }, series
 
 
 def main():
@@ -48,8 +50,10 @@ def main():
         if wave in (1, options.waves):
             time.sleep(65)  # every periodic job has then run, and events are sent
         rows.append(holdings(node))
-        print(json.dumps({"pods": wave * options.pods} | rows[-1]), flush=True)
-    first, last = rows[0], rows[-1]
+        print(json.dumps({"pods": wave * options.pods} | rows[-1][0]), flush=True)
+    (first, series_before), (last, series_after) = rows[0], rows[-1]
+    for name in sorted(series_after - series_before):
+        print(f"new series: {name}", file=sys.stderr)
     grown = [name for name in first if last[name] > first[name] * (MOST_GROWTH if name == "rss_mib" else 1)]
     sys.exit(f"grown: {', '.join(grown)}" if grown else 0)
 

@@ -54,14 +54,16 @@ async def assemble(config: Config, loops: Supervisor) -> None:
     connection = await connect(config)
     client = connection.client if connection else None
     recorder: Recorder = LogRecorder()
+    index = Index()
     if connection:
         recorder = sink = EventSink(connection.client, config)
+        index.on_drop(sink.forget)
         loops.keep(connection.run(), sink.run())
 
     cri = Cri(config.container_runtime_endpoint, config.image_service_endpoint, config.runtime_request_timeout)
     health = RuntimeHealth(cri)
     await health.connect()
-    node, index = Node(config, client, recorder, cri, health), Index()
+    node = Node(config, client, recorder, cri, health)
     await node.start()
     parts = await _pod_parts(config, loops, client, recorder, health, cri, node, index)
 
@@ -72,6 +74,7 @@ async def assemble(config: Config, loops: Supervisor) -> None:
     node.on_change(parts.admission.offer_room)
 
     stats, images = Stats(config, node, index, parts.cgroups, cri), ImageCollector(config, cri, index, recorder)
+    index.on_drop(stats.forget)
     eviction = Eviction(config, stats, index, pods, recorder, node.set_pressure, images.free_all)
     shutdown = Shutdown(config, node, recorder, index, pods)
     parts.admission.gates = (eviction.gate, shutdown.gate)
@@ -137,7 +140,6 @@ async def _pod_parts(
         probes=Probes(cri, ProbeNotes(index, recorder), index.wake, exec_timeouts=config.gate("ExecProbeTimeout")),
         environments=Environments(client, objects, node),
         admission=Admission(config, node, health, resources, recorder),
-        forget_events=recorder.forget if isinstance(recorder, EventSink) else lambda uid: None,
     )
     loops.keep(cgroups.run(), parts.probes.run(), parts.environments.run(), *([objects.run()] if objects else ()))
     loops.keep(Registry(config, plugins).run(), parts.volumes.run())

@@ -1,6 +1,6 @@
 """The node's workers, by UID and by name. To all other parts this is the read-only PodIndex."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from kubelet_rs.model.pods import is_static
 from kubelet_rs.pods.worker import Worker
@@ -20,6 +20,11 @@ class Index:
         """The UID of the static pod behind each mirror pod's."""
         self._listed: dict[str, Worker] = {}
         self._named: dict[Name, list[Worker]] = {}
+        self._listeners: list[Callable[[str], None]] = []
+
+    def on_drop(self, forget: Callable[[str], None]) -> None:
+        """Called with the UID of each pod of which nothing is left."""
+        self._listeners.append(forget)
 
     def add(self, worker: Worker) -> None:
         self.workers[worker.uid] = self._listed[worker.uid] = worker
@@ -33,6 +38,8 @@ class Index:
         self._named[name_of(worker)].remove(worker)
         if not self._named[name_of(worker)]:
             del self._named[name_of(worker)]
+        for forget in self._listeners:
+            forget(worker.uid)
 
     def all_named(self, name: Name) -> list[Worker]:
         """Oldest first."""

@@ -142,7 +142,6 @@ class PodManager:
     async def _attend(self, worker: Worker) -> None:
         await worker.run()
         self._index.drop(worker)
-        self._parts.forget_events(worker.uid)
         if successor := self._successors.pop(worker.uid, None):
             self._begin(successor)
 

@@ -1,7 +1,6 @@
 """The lower parts that every pod's worker acts through."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kubelet_rs.apiserver.client import ApiClient
@@ -40,7 +39,6 @@ class Parts:
     probes: Probes
     environments: Environments
     admission: Admission
-    forget_events: Callable[[str], None]
     pace: Pace = field(default_factory=lambda: Pace(16))
     """One ConfigMap can wake every worker."""
     # Hundreds of calls at once finish no sooner in all, and each of them much later.

@@ -79,6 +79,10 @@ class Stats:
         finally:
             await self._meters.close()
 
+    def forget(self, uid: str) -> None:
+        """The pod is gone. Its entry would hold its memory and its cgroups' files until the next sweep."""
+        self._entries.pop(uid, None)
+
     async def _note_cpu(self) -> None:
         cgroups = self._figures.cgroups + _cgroups(await self._roster())
         await self._in_thread(lambda: self._reader.note_cpu(cgroups))

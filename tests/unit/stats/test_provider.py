@@ -3,6 +3,7 @@ import dataclasses
 import json
 import os
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ from kubelet_rs.config.settings import Config
 from kubelet_rs.model.runtime import Instance, PodRuntime, Sandbox, State
 from kubelet_rs.model.views import MountedVolume
 from kubelet_rs.stats import provider
+from kubelet_rs.stats.from_runtime import RuntimeFigures
 from kubelet_rs.transport.rpc import RpcError
 
 GO = json.loads((SAMPLES / "stats-summary.json").read_text())
@@ -213,3 +215,25 @@ async def test_eviction_gets_the_nodes_levels_and_the_pods_that_it_asks_for(rig)
     assert await rig.stats.pod_figures({"another"}, "memory") == {}
     stats = (await rig.stats.pod_figures({SAMPLE_UID}, "disks"))[SAMPLE_UID]
     assert stats["ephemeral-storage"]["usedBytes"] // MIB == 3
+
+
+async def test_nothing_of_a_forgotten_pod_is_kept(rig):
+    class Volumes(dict):
+        """One that can be watched."""
+
+    rig.view.volumes = Volumes()
+    watched = weakref.ref(rig.view.volumes)
+    await rig.stats.resource_metrics()
+    rig.view.volumes = {}
+    assert watched() is not None
+    rig.stats.forget(SAMPLE_UID)
+    async with asyncio.timeout(20):
+        while watched() is not None:  # the scrape thread lets go a moment after it answers
+            await asyncio.sleep(0.01)
+
+
+async def test_many_unseen_containers_are_asked_for_in_one_list():
+    ids = [f"hidden-{number}" for number in range(200)]
+    cri = Runtime(ListContainerStats={"stats": [IN_A_VM | {"attributes": {"id": each}} for each in ids]})
+    found = await RuntimeFigures(cri).containers([*ids, "gone"])
+    assert (list(found), cri.calls) == (ids, [("ListContainerStats", None)])
