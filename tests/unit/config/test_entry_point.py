@@ -1,0 +1,16 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize("arguments", ["--help", "--version", "pods --help", "check --help"])
+def test_a_reader_that_has_left_gets_no_traceback(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        command = [sys.executable, "-m", "kubelet_rs", *arguments.split()]
+        buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+        ended = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, env=buffered)
+    assert (ended.returncode, ended.stderr) == (1, b"")
