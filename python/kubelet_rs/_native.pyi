@@ -14,6 +14,7 @@ __all__ = [
     "disk_usage",
     "encode",
     "event_subject",
+    "fnv",
     "inotify_open",
     "inotify_unwatch",
     "inotify_watch",
@@ -21,6 +22,7 @@ __all__ = [
     "open_beneath",
     "remove_tree",
     "share_heap",
+    "split",
     "trim_heap",
     "unmount",
 ]
