@@ -188,3 +188,34 @@ def test_a_stuck_pod_never_makes_the_node_not_ready(kubelet, api, ns, undo):
     freed.set()
     ns.gone("stuck")
     assert_released(stuck)
+
+
+@pytest.mark.beyond
+def test_in_a_burst_critical_pods_go_first_and_hung_sandboxes_stop_no_other(kubelet, api, ns, undo):
+    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
+    undo.callback(freed.set)
+
+    def before(method, request):
+        if method == "RunPodSandbox":
+            asked.append(request)
+            if b"hung-" in request:
+                freed.wait()
+
+    proxy.before = before
+    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
+    ns.start(pod("first"))
+    hung = [ns.create("pods", pod(f"hung-{number}")) for number in range(4 * (2 * os.cpu_count() + 2))]
+    last = ns.create("pods", pod("ordinary"))
+    path = f"{NODE_PATH}/proxy/explain/{ns.name}/ordinary"
+    eventually(lambda: [wait["kind"] for wait in (api.get(path) or {}).get("waitingFor", ())] == ["queue"], "a queue")
+    assert not (ROOT / "pods" / last["metadata"]["uid"] / "volumes").exists()
+    ns.start(pod("urgent", priorityClassName="system-node-critical"))
+    ns.until("ordinary", condition, "the last pod to be ready")
+    places = [next(at for at, request in enumerate(asked) if name in request) for name in (b"urgent", b"ordinary")]
+    assert places[0] < places[1]
+    for item in hung:
+        api.call("DELETE", f"{ns.path}/pods/{item['metadata']['name']}")
+    freed.set()
+    for item in hung:
+        ns.gone(item["metadata"]["name"])
+    assert_released(*hung)

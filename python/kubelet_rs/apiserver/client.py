@@ -108,6 +108,11 @@ class ApiClient:
     ) -> Json:
         return await self._call("POST", path, body, _JSON, timeout, urgent, parse)
 
+    async def post_ahead(self, path: str, body: object) -> Json:
+        """Within the rate limit, but before the other requests that wait for it."""
+        await self._take_turn("POST", ahead=True)
+        return await self.post(path, body, urgent=True)
+
     async def put(
         self, path: str, body: object, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
     ) -> Json:
@@ -134,6 +139,12 @@ class ApiClient:
         """GET, handing the body to `sink` as it comes. An exception from `sink` ends the request and is raised here."""
         await self._request("GET", path, self._fields, b"", timeout, sink)
 
+    async def _take_turn(self, method: str, *, ahead: bool) -> None:
+        if not self._limit.try_take():
+            began = time.monotonic()
+            await self._limit.take(ahead=ahead)
+            _held.labels(self._host, method).observe(time.monotonic() - began)
+
     async def _call(
         self, method: str, path: str, body: object, content_type: str, timeout: float, urgent: bool, parse: bool
     ) -> Json:
@@ -141,9 +152,8 @@ class ApiClient:
         if body is not None:
             fields, data = (*fields, ("content-type", content_type)), json.dumps(body)
         began = time.monotonic()
-        if not urgent and not self._limit.try_take():
-            await self._limit.take()
-            _held.labels(self._host, method).observe(time.monotonic() - began)
+        if not urgent:
+            await self._take_turn(method, ahead=False)
         try:
             reply = await self._request(method, path, fields, data, timeout)
         finally:

@@ -68,7 +68,8 @@ class Tokens:
         body = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
         path = f"/api/v1/namespaces/{meta['namespace']}/serviceaccounts/{account}/token"
         now = time.time()
-        reply = await despite_authorizer_lag(lambda: self._client.post(path, body))
+        # The pod whose turn it is to start should not wait for the statuses of all the pods behind it.
+        reply = await despite_authorizer_lag(lambda: self._client.post_ahead(path, body))
         if not (value := reply.get("status", {}).get("token")):
             raise ApiError(0, "BadReply", "the API server's reply holds no token")
         # The length granted, from our own clock: the server's may differ.

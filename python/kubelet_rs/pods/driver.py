@@ -1,10 +1,11 @@
 """One round of a pod's worker: observe, and turn a plan into actions. It keeps what must outlast a round."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping
 
-from kubelet_rs.model.api import Pod, PodStatus
+from kubelet_rs.model.api import Json, Pod, PodStatus
 from kubelet_rs.model.pods import container_statuses, describe, subject, uid_of
 from kubelet_rs.model.runtime import Instance, Sandbox, Verdict
 from kubelet_rs.model.views import MountedVolume
@@ -15,13 +16,14 @@ from kubelet_rs.pods.facts import RESIZE, SANDBOX, TIDY, VOLUMES, Facts, Pause, 
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.plan import CreateSandbox, ReleaseSandboxes, Start, Step, Stop, key_of, plan_pod, surplus
+from kubelet_rs.pods.queueing import turn_to_start
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.pods.sizing import Sizing
 from kubelet_rs.pods.starting import Run, Starter
 from kubelet_rs.pods.status import order_addresses
 from kubelet_rs.pods.stopping import Grace, Stopper
 from kubelet_rs.runtime.labels import container_hash
-from kubelet_rs.volumes.manager import is_assured, used_volumes
+from kubelet_rs.volumes.manager import Outcome, is_assured, is_node_made, used_volumes
 
 
 def _known_verdicts(previous: PodStatus) -> dict[str, Verdict]:
@@ -83,15 +85,22 @@ class Driver:
             self.actions.launch(VOLUMES, self._set_up_volumes(pod))
         return math.inf
 
-    async def _set_up_volumes(self, pod: Pod) -> None:
-        lacking = ", ".join(each["name"] for each in used_volumes(pod) if each["name"] not in self.volumes)
-        work = self._parts.volumes.set_up(pod, self.volumes, resumed=bool(self._reading.runtime.sandboxes))
-        try:
+    def _lacking(self, pod: Pod) -> list[Json]:
+        return [each for each in used_volumes(pod) if each["name"] not in self.volumes]
+
+    async def _mount(self, pod: Pod) -> Outcome:
+        """A volume that waits for a driver or a server begins at once, and takes no turn from a pod that can start."""
+        lacking, resumed = self._lacking(pod), bool(self._reading.runtime.sandboxes)
+        async with contextlib.AsyncExitStack() as held:
+            if lacking and not resumed and all(map(is_node_made, lacking)):
+                await held.enter_async_context(turn_to_start(self._parts.start_turns, pod, self.journal))
             if lacking:
-                with self.journal.stage("volumes", lacking):
-                    outcome = await work
-            else:
-                outcome = await work
+                held.enter_context(self.journal.stage("volumes", ", ".join(each["name"] for each in lacking)))
+            return await self._parts.volumes.set_up(pod, self.volumes, resumed=resumed)
+
+    async def _set_up_volumes(self, pod: Pod) -> None:
+        try:
+            outcome = await self._mount(pod)
         except BaseException:
             self.volumes_due = 0
             raise
@@ -122,7 +131,7 @@ class Driver:
 
     def _is_due(self, pod: Pod, step: Step) -> bool:
         """A sandbox takes an address, so it waits for volumes that may never come. It is made beside the others."""
-        lacking = [each for each in used_volumes(pod) if each["name"] not in self.volumes]
+        lacking = self._lacking(pod)
         if isinstance(step, Start):
             return not lacking and not self._reading.in_doubt(step.after)
         return not isinstance(step, CreateSandbox) or all(map(is_assured, lacking))

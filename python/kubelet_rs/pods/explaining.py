@@ -14,6 +14,7 @@ from kubelet_rs.support.events import Recorder, Subject
 _STAGES = {
     "turn": "an older static pod of the same name to stop",
     "admission": "admission to the node",
+    "queue": "the pods ahead of it to start",
     "volumes": "volume {} to be set up",
     "claims": "its resource claims to be prepared",
     "sandbox": "the runtime to make its sandbox and network",

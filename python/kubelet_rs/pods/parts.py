@@ -17,8 +17,8 @@ from kubelet_rs.resources.manager import Resources
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
 from kubelet_rs.support.events import Recorder
-from kubelet_rs.support.sharing import Turnstile
 from kubelet_rs.support.tasks import Pace
+from kubelet_rs.support.turns import Turnstile
 from kubelet_rs.volumes.manager import Volumes
 
 
@@ -41,6 +41,5 @@ class Parts:
     admission: Admission
     pace: Pace = field(default_factory=lambda: Pace(16))
     """One ConfigMap can wake every worker."""
-    # Hundreds of calls at once finish no sooner in all, and each of them much later.
-    sandbox_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2, patience=2))
-    removal_turns: Turnstile = field(default_factory=lambda: Turnstile((os.cpu_count() or 1) // 8 + 1, patience=2))
+    start_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
+    removal_turns: Turnstile = field(default_factory=lambda: Turnstile((os.cpu_count() or 1) // 8 + 1))

@@ -26,6 +26,7 @@ from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.mounts import Setting, make_devices, make_mounts
 from kubelet_rs.pods.network import dns_config
 from kubelet_rs.pods.parts import Parts
+from kubelet_rs.pods.queueing import turn_to_start
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.pods.security import container_security, sandbox_security
 from kubelet_rs.pods.status import order_addresses
@@ -153,10 +154,10 @@ class Starter:
             ) from None
         _sandboxes.inc()
         try:
-            with self._journal.stage("sandbox"):
-                handler = await self._runtime_handler(pod)
-                config = await self._sandbox_config(pod, attempt, handler, new=True)
-                async with parts.sandbox_turns.passing():
+            handler = await self._runtime_handler(pod)
+            async with turn_to_start(parts.start_turns, pod, self._journal):
+                with self._journal.stage("sandbox"):
+                    config = await self._sandbox_config(pod, attempt, handler, new=True)
                     with _sandbox_seconds.labels(handler).time():
                         await finish(self._run_sandbox(config, handler))
         except (ApiError, CgroupError, OSError, ResourceError, RpcError, ValueError) as error:

@@ -4,6 +4,8 @@ import asyncio
 import random
 import time
 
+from kubelet_rs.support.turns import Line
+
 
 def jitter(seconds: float, share: float = 0.2) -> float:
     """`seconds`, lengthened by up to `share` of itself so that many timers drift apart."""
@@ -32,11 +34,12 @@ class Backoff:
 class TokenBucket:
     """Allows `rate` actions a second after a first `burst`. A rate of zero or less is no limit."""
 
-    __slots__ = ("_at", "_burst", "_rate", "_tokens")
+    __slots__ = ("_at", "_burst", "_line", "_rate", "_tokens")
 
     def __init__(self, rate: float, burst: int) -> None:
         self._rate, self._burst = rate, max(burst, 1)
         self._tokens, self._at = float(self._burst), time.monotonic()
+        self._line = Line()
 
     def _refill(self) -> None:
         now = time.monotonic()
@@ -51,8 +54,9 @@ class TokenBucket:
         self._tokens -= 1
         return True
 
-    async def take(self) -> None:
-        """Wait for a turn; callers are served in order."""
+    async def take(self, *, ahead: bool = False) -> None:
+        """Wait for a turn. Callers are served in order, those that ask to go `ahead` first."""
         if not self.try_take():
             self._tokens -= 1
-            await asyncio.sleep(-self._tokens / self._rate)
+            asyncio.get_running_loop().call_later(-self._tokens / self._rate, self._line.call_next)
+            await self._line.join(not ahead)

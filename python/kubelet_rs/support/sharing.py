@@ -1,9 +1,8 @@
-"""What many callers share: calls in flight, answers that expire, and turns."""
+"""What many callers share: calls in flight, and answers that expire."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -59,21 +58,3 @@ class ExpiringCache(Generic[T]):
             self._entries[key] = (self._clock() + seconds, value)
             if len(self._entries) > self._cap:
                 del self._entries[next(iter(self._entries))]
-
-
-class Turnstile:
-    """Lets `width` callers in at a time, in order. One that stays longer than `patience` stops counting.
-
-    This paces work that competes for the CPU, yet work that only waits, or hangs, cannot hold up the queue.
-    """
-
-    def __init__(self, width: int, patience: float) -> None:
-        self._places, self._patience = asyncio.Semaphore(width), patience
-
-    @contextlib.asynccontextmanager
-    async def passing(self) -> AsyncIterator[None]:
-        await self._places.acquire()
-        with contextlib.ExitStack() as place:
-            place.callback(self._places.release)
-            place.callback(asyncio.get_running_loop().call_later(self._patience, place.close).cancel)
-            yield

@@ -75,6 +75,11 @@ def is_assured(volume: Json) -> bool:
     )
 
 
+def is_node_made(volume: Json) -> bool:
+    """Whether it needs no storage but the node's own."""
+    return source_of(volume)[0] in (*scratch.PROJECTING, "emptyDir", "hostPath", "image")
+
+
 def is_supported(config: Config, request: Request) -> bool:
     built_in = (*scratch.PROJECTING, *_BORROWED, "emptyDir", *["image"] * config.gate("ImageVolume"))
     return request.kind in (*built_in, "csi", *migration.KINDS)

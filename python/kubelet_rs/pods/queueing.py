@@ -1,0 +1,29 @@
+"""The order in which pods start when many want to at once."""
+
+import contextlib
+import math
+from collections.abc import AsyncIterator
+
+from kubelet_rs.model.api import Pod
+from kubelet_rs.model.pods import is_critical
+from kubelet_rs.pods.journal import Journal
+from kubelet_rs.support.turns import Turnstile
+
+
+def rank(pod: Pod, journal: Journal) -> float:
+    """Critical pods, and then the others as they came. A failure sends any pod to the back, so that none starves."""
+    arrival = -math.inf if is_critical(pod) else journal.seen_at
+    return max((note.at for note in journal.errors.values()), default=arrival)
+
+
+@contextlib.asynccontextmanager
+async def turn_to_start(turns: Turnstile, pod: Pod, journal: Journal) -> AsyncIterator[None]:
+    """A pod takes one for its first volumes and one for its sandbox, which so comes before the volumes of later pods.
+
+    That keeps the mount table short, and the runtime reads and copies all of it for each sandbox and container.
+    """
+    async with contextlib.AsyncExitStack() as turn:
+        news = turns.full and all(stage.kind != "queue" for stage in journal.open)
+        with journal.stage("queue") if news else contextlib.nullcontext():
+            await turn.enter_async_context(turns.passing(rank(pod, journal)))
+        yield

@@ -1,0 +1,116 @@
+import asyncio
+import itertools
+import math
+import os
+
+import pytest
+from pod_values import container, pod
+
+from kubelet_rs.pods.journal import Journal
+from kubelet_rs.pods.queueing import rank, turn_to_start
+from kubelet_rs.support import turns
+from kubelet_rs.support.backoff import TokenBucket
+from kubelet_rs.support.turns import Turnstile
+
+
+async def settle():
+    for _ in range(5):
+        await asyncio.sleep(0)
+
+
+async def visit(turnstile, inside, name, rank=0):
+    async with turnstile.passing(rank):
+        inside.append(name)
+
+
+async def test_callers_pass_by_rank_and_then_in_order():
+    turnstile, inside = Turnstile(1), []
+    async with turnstile.passing():
+        ranks = {"a": 2, "b": 1, "c": 2, "d": -math.inf}
+        visits = asyncio.gather(*(visit(turnstile, inside, *each) for each in ranks.items()))
+        await settle()
+        assert not inside
+    await visits
+    assert ("".join(inside), turnstile.full) == ("dbac", False)
+
+
+@pytest.mark.parametrize("called", [False, True])
+async def test_a_caller_that_gives_up_loses_no_place(called):
+    turnstile, inside = Turnstile(1), []
+    async with turnstile.passing():
+        first, second = (asyncio.create_task(visit(turnstile, inside, name)) for name in "ab")
+        await settle()
+        if not called:
+            first.cancel()
+    first.cancel()
+    await second
+    assert (inside, turnstile.full) == (["b"], False)
+
+
+@pytest.mark.parametrize(("idle", "reviews"), [([1], 1), ([0, 0.1, 0.3], 3), ([0.1] * 99, 7)])
+async def test_a_slow_caller_counts_only_while_the_cpus_are_full_and_not_for_ever(monkeypatch, idle, reviews):
+    monkeypatch.setattr(turns, "PATIENCE", 1 / 256)
+    monkeypatch.setattr(turns, "MOST_PATIENCE", 7 / 256)
+    readings, taken = itertools.accumulate([0, *idle, 0, 0]), []
+
+    def idle_seconds():
+        taken.append(next(readings) / 256)
+        return taken[-1]
+
+    turnstile = Turnstile(1, idle_seconds)
+    async with turnstile.passing(), turnstile.passing():
+        assert len(taken) - 2 == reviews
+    async with turnstile.passing():
+        assert turnstile.full, "a place was given back twice"
+
+
+def test_idle_time_is_that_of_one_cpu():
+    idle = turns.idle_seconds()
+    with open("/proc/stat") as file:
+        ticks = int(file.readline().split()[4])
+    assert idle == pytest.approx(ticks / os.sysconf("SC_CLK_TCK") / os.cpu_count(), rel=0.05, abs=5)
+
+
+def test_critical_pods_start_first_and_a_pod_that_failed_last():
+    ordinary, critical = pod(container("main")), pod(container("main"), priority=2_000_000_000)
+    early, late = Journal(), Journal()
+    early.seen_at, late.seen_at = 1, 2
+    assert rank(critical, late) < rank(ordinary, early) < rank(ordinary, late)
+    early.failed("/sandbox", "no address")
+    assert rank(critical, early) == rank(ordinary, early) > rank(ordinary, late)
+
+
+async def test_a_wait_for_a_turn_is_one_stage_and_no_wait_is_none():
+    turnstile, journal = Turnstile(1), Journal()
+
+    async def start():
+        async with turn_to_start(turnstile, pod(container("main")), journal):
+            pass
+
+    await start()
+    assert not journal.stages()
+    async with turnstile.passing():
+        both = asyncio.gather(start(), start())
+        await settle()
+        assert [stage.kind for stage in journal.open] == ["queue"]
+    await both
+    assert (len(journal.stages()), journal.open) == (1, [])
+
+
+async def test_going_ahead_changes_the_order_and_not_the_rate(monkeypatch):
+    bucket, served, timers = TokenBucket(0.01, 1), [], []
+    monkeypatch.setattr(asyncio.get_running_loop(), "call_later", lambda *timer: timers.append(timer))
+
+    async def take(name):
+        await bucket.take(ahead=name.isupper())
+        served.append(name)
+
+    takers = asyncio.gather(*map(take, "abCdE"))
+    await settle()
+    assert [round(delay, -2) for delay, _ in timers] == [100, 200, 300, 400]
+    for count, (_, fire) in enumerate(timers, 2):
+        fire()
+        await settle()
+        assert len(served) == count
+    await takers
+    assert "".join(served) == "aCEbd"
