@@ -1,7 +1,6 @@
 """The order in which pods start when many want to at once."""
 
 import contextlib
-import math
 from collections.abc import AsyncIterator
 
 from kubelet_rs.model.api import Pod
@@ -9,11 +8,13 @@ from kubelet_rs.model.pods import is_critical
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.support.turns import Turnstile
 
+_HEAD_START = 600.0
+
 
 def rank(pod: Pod, journal: Journal) -> float:
-    """Critical pods, and then the others as they came. A failure sends any pod to the back, so that none starves."""
-    arrival = -math.inf if is_critical(pod) else journal.seen_at
-    return max((note.at for note in journal.errors.values()), default=arrival)
+    """Pods go as they came, critical ones with a head start. One that fails comes anew, so that it starves no other."""
+    arrival = max((note.at for note in journal.errors.values()), default=journal.seen_at)
+    return arrival - _HEAD_START * is_critical(pod)
 
 
 @contextlib.asynccontextmanager

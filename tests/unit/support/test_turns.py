@@ -77,7 +77,7 @@ def test_critical_pods_start_first_and_a_pod_that_failed_last():
     early.seen_at, late.seen_at = 1, 2
     assert rank(critical, late) < rank(ordinary, early) < rank(ordinary, late)
     early.failed("/sandbox", "no address")
-    assert rank(critical, early) == rank(ordinary, early) > rank(ordinary, late)
+    assert rank(ordinary, early) > rank(critical, early) > rank(ordinary, late)
 
 
 async def test_a_wait_for_a_turn_is_one_stage_and_no_wait_is_none():
