@@ -36,6 +36,10 @@ class Tokens:
         self._client = client
         self._pods: dict[str, dict[tuple[tuple[str, ...], int | None], _Issued]] = {}
 
+    def holds(self, pod: Pod, audiences: Sequence[str], seconds: int | None) -> bool:
+        """Whether one has been issued to this agent, be it due or not."""
+        return (tuple(filter(None, audiences)), seconds) in self._pods.get(uid_of(pod), ())
+
     async def get(self, pod: Pod, audiences: Sequence[str], seconds: int | None) -> Token:
         """Raises ApiError if there is no valid token and none can be had."""
         held, key = self._pods.setdefault(uid_of(pod), {}), (tuple(filter(None, audiences)), seconds)

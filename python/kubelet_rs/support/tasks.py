@@ -109,11 +109,17 @@ class Waker:
 
 
 _pool = ThreadPoolExecutor(4, thread_name_prefix="disk")
+_series = ThreadPoolExecutor(1, thread_name_prefix="series")
 
 
 async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run a short blocking call, such as work on the node's own disk, off the event loop."""
     return await asyncio.wrap_future(_pool.submit(call, *args, **kwargs))
+
+
+async def in_series(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """As `in_thread`, for calls that come by the hundred. Side by side, they trade the GIL at each system call."""
+    return await asyncio.wrap_future(_series.submit(call, *args, **kwargs))
 
 
 async def in_own_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

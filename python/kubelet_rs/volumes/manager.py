@@ -18,7 +18,7 @@ from kubelet_rs.model.pods import all_containers, uid_of
 from kubelet_rs.model.selectors import matches_terms
 from kubelet_rs.model.views import MountedVolume, NodeView
 from kubelet_rs.support import metrics
-from kubelet_rs.support.tasks import finish, in_own_thread, in_thread
+from kubelet_rs.support.tasks import finish, in_own_thread, in_series, in_thread
 from kubelet_rs.volumes import borrowed, local, scratch, teardown
 from kubelet_rs.volumes.claims import Request, resolve, source_of
 from kubelet_rs.volumes.csi import migration
@@ -92,6 +92,8 @@ class Volumes:
         self._config, self._paths, self._client = config, config.paths, client
         self._projector, self._node, self._driver = projector, node, driver
         self._driven: dict[str, dict[str, Request]] = {}
+        self._written: dict[str, dict[str, int]] = {}
+        """A hash of the files in each projected volume of each pod."""
 
     async def run(self) -> None:
         """Finishes what an earlier kubelet was stopped in the middle of."""
@@ -129,11 +131,7 @@ class Volumes:
     ) -> tuple[MountedVolume, float]:
         (kind, source), name, uid, paths = source_of(volume), volume["name"], uid_of(pod), self._paths
         if kind in scratch.PROJECTING:
-            folder = paths.volume(uid, scratch.PROJECTING[kind], name) if had or resumed else None
-            files, due = await self._projector.content(pod, kind, source, folder)
-            return await finish(
-                in_thread(scratch.set_up_projection, paths, pod, name, kind, files, self._memory())
-            ), due
+            return await self._project(pod, volume, had, resumed)
         if self._driver and (known := self._driven.get(uid, {}).get(name)):
             return await self._driver.set_up(pod, known, resumed=resumed), math.inf
         if had:
@@ -157,6 +155,19 @@ class Volumes:
         self._driven.setdefault(uid, {})[name] = request
         return result, math.inf
 
+    async def _project(
+        self, pod: Pod, volume: Json, had: MountedVolume | None, resumed: bool
+    ) -> tuple[MountedVolume, float]:
+        (kind, source), name, uid = source_of(volume), volume["name"], uid_of(pod)
+        folder = self._paths.volume(uid, scratch.PROJECTING[kind], name) if had or resumed else None
+        files, due = await self._projector.content(pod, kind, source, folder)
+        written, digest = self._written.setdefault(uid, {}), hash(tuple(files.items()))
+        if written.pop(name, None) != digest or not had:  # after a write that fails, nothing is known to be there
+            run = in_series if had else in_thread
+            had = await finish(run(scratch.set_up_projection, self._paths, pod, name, kind, files, self._memory()))
+        written[name] = digest
+        return had, due
+
     def _memory(self) -> int:
         return self._node.allocatable().get("memory", 0)
 
@@ -170,6 +181,7 @@ class Volumes:
     async def tear_down(self, uid: str) -> None:
         """Raises VolumeError. Needs no spec, so it serves for a pod that vanished while no kubelet ran."""
         self._driven.pop(uid, None)
+        self._written.pop(uid, None)
         try:
             if self._driver and self._driver.holds(uid):
                 # Its secrets and scratch space do not wait for a driver, nor a driver for a hung NFS mount.

@@ -109,9 +109,10 @@ class Projector:
     async def _token(self, pod: Pod, source: Json, mode: int, folder: str | None) -> Content:
         if self._tokens is None:
             raise VolumeError("cannot get a service account token without an API server")
-        seconds, audience = source.get("expirationSeconds", 3600), source.get("audience")
-        token = await in_thread(_token_on_disk, f"{folder}/{source['path']}", pod, seconds) if folder else None
-        token = token or await self._tokens.get(pod, [audience] if audience else [], seconds)
+        seconds, audiences, token = source.get("expirationSeconds", 3600), [source.get("audience") or ""], None
+        if folder and not self._tokens.holds(pod, audiences, seconds):
+            token = await in_thread(_token_on_disk, f"{folder}/{source['path']}", pod, seconds)
+        token = token or await self._tokens.get(pod, audiences, seconds)
         user = _common_user(pod)
         if user is not None or fs_group(pod) is not None:
             mode = 0o600

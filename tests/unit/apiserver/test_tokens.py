@@ -24,6 +24,7 @@ async def test_a_token_is_bound_to_its_pod_and_kept_for_most_of_its_life(api, cl
     assert api.requests[0].json["spec"] == {"audiences": ["vault"], "expirationSeconds": 1000, "boundObjectRef": bound}
     assert 790 <= token.refresh_at <= 800
     assert "secret" not in repr(token)
+    assert [source.holds(POD, [audience], 1000) for audience in ("vault", "")] == [True, False]
     clock.now = 789
     assert await source.get(POD, ["vault"], 1000) == token
     assert (await source.get(POD, [], 1000)).value == "secret2"

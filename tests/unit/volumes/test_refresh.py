@@ -1,0 +1,62 @@
+"""A refresh touches the volumes whose content has changed, and no others."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from pod_values import container, pod
+
+from kubelet_rs.config.settings import Config
+from kubelet_rs.volumes import scratch
+from kubelet_rs.volumes.manager import Volumes
+from kubelet_rs.volumes.projection import Projector
+
+POD = pod(
+    container(volumeMounts=[{"name": name} for name in "ab"]),
+    volumes=[{"name": name, "configMap": {"name": name}} for name in "ab"],
+)
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    rig, write_files = (
+        SimpleNamespace(values={"a": "1", "b": "1"}, written=[], mounted={}, error=None),
+        scratch.write_files,
+    )
+
+    async def get(resource, namespace, name):
+        return {"data": {"key": rig.values[name]}}
+
+    def write(path, *arguments):
+        rig.written.append(Path(path).name)
+        write_files(path, *arguments)
+        if rig.error:
+            raise rig.error
+
+    async def refresh():
+        """The volumes written to, what each holds, and the problems."""
+        rig.written.clear()
+        rig.mounted, problems, _ = await volumes.set_up(POD, rig.mounted, resumed=False)
+        held = [Path(rig.mounted[name].path, "key").read_text() for name in "ab"]
+        return "".join(sorted(rig.written)), held, problems
+
+    monkeypatch.setattr(scratch, "write_files", write)
+    node = SimpleNamespace(allocatable=dict)
+    volumes = Volumes(Config(root_dir=str(tmp_path)), None, Projector(SimpleNamespace(get=get), None, node), node, None)
+    rig.refresh = refresh
+    return rig
+
+
+async def test_only_the_changed_volume_is_written(rig):
+    assert await rig.refresh() == ("ab", ["1", "1"], {})
+    assert await rig.refresh() == ("", ["1", "1"], {})
+    rig.values["b"] = "2"
+    assert await rig.refresh() == ("b", ["1", "2"], {})
+
+
+async def test_a_change_that_is_undone_after_its_write_failed_halfway_is_undone_on_disk(rig):
+    await rig.refresh()
+    rig.values["a"], rig.error = "2", OSError("full")
+    assert await rig.refresh() == ("a", ["2", "1"], {"a": "full"})
+    rig.values["a"], rig.error = "1", None
+    assert await rig.refresh() == ("a", ["1", "1"], {})
