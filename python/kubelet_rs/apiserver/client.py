@@ -110,8 +110,7 @@ class ApiClient:
 
     async def post_ahead(self, path: str, body: object) -> Json:
         """Within the rate limit, but before the other requests that wait for it."""
-        await self._take_turn("POST", ahead=True)
-        return await self.post(path, body, urgent=True)
+        return await self._call("POST", path, body, _JSON, TIMEOUT, urgent=False, parse=True, ahead=True)
 
     async def put(
         self, path: str, body: object, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
@@ -139,21 +138,25 @@ class ApiClient:
         """GET, handing the body to `sink` as it comes. An exception from `sink` ends the request and is raised here."""
         await self._request("GET", path, self._fields, b"", timeout, sink)
 
-    async def _take_turn(self, method: str, *, ahead: bool) -> None:
-        if not self._limit.try_take():
-            began = time.monotonic()
-            await self._limit.take(ahead=ahead)
-            _held.labels(self._host, method).observe(time.monotonic() - began)
-
     async def _call(
-        self, method: str, path: str, body: object, content_type: str, timeout: float, urgent: bool, parse: bool
+        self,
+        method: str,
+        path: str,
+        body: object,
+        content_type: str,
+        timeout: float,
+        urgent: bool,
+        parse: bool,
+        *,
+        ahead: bool = False,
     ) -> Json:
         fields, data = self._fields, b""
         if body is not None:
             fields, data = (*fields, ("content-type", content_type)), json.dumps(body)
         began = time.monotonic()
-        if not urgent:
-            await self._take_turn(method, ahead=False)
+        if not urgent and not self._limit.try_take():
+            await self._limit.take(ahead=ahead)
+            _held.labels(self._host, method).observe(time.monotonic() - began)
         try:
             reply = await self._request(method, path, fields, data, timeout)
         finally:

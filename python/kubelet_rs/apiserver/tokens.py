@@ -15,6 +15,7 @@ log = get_logger(__name__)
 
 _LONGEST_USE = 24 * 3600
 _RETRY_AFTER = 10.0
+_Key = tuple[tuple[str, ...], int | None]
 
 
 class Token(NamedTuple):
@@ -31,18 +32,22 @@ class _Issued(NamedTuple):
     expires_at: float
 
 
+def _key(audiences: Sequence[str], seconds: int | None) -> _Key:
+    return tuple(filter(None, audiences)), seconds
+
+
 class Tokens:
     def __init__(self, client: ApiClient) -> None:
         self._client = client
-        self._pods: dict[str, dict[tuple[tuple[str, ...], int | None], _Issued]] = {}
+        self._pods: dict[str, dict[_Key, _Issued]] = {}
 
     def holds(self, pod: Pod, audiences: Sequence[str], seconds: int | None) -> bool:
         """Whether one has been issued to this agent, be it due or not."""
-        return (tuple(filter(None, audiences)), seconds) in self._pods.get(uid_of(pod), ())
+        return _key(audiences, seconds) in self._pods.get(uid_of(pod), ())
 
     async def get(self, pod: Pod, audiences: Sequence[str], seconds: int | None) -> Token:
         """Raises ApiError if there is no valid token and none can be had."""
-        held, key = self._pods.setdefault(uid_of(pod), {}), (tuple(filter(None, audiences)), seconds)
+        held, key = self._pods.setdefault(uid_of(pod), {}), _key(audiences, seconds)
         old = held.get(key)
         if old and time.time() < old.token.refresh_at:
             return old.token

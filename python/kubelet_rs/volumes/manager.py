@@ -131,7 +131,7 @@ class Volumes:
     ) -> tuple[MountedVolume, float]:
         (kind, source), name, uid, paths = source_of(volume), volume["name"], uid_of(pod), self._paths
         if kind in scratch.PROJECTING:
-            return await self._project(pod, volume, had, resumed)
+            return await self._project(pod, name, kind, source, had, resumed)
         if self._driver and (known := self._driven.get(uid, {}).get(name)):
             return await self._driver.set_up(pod, known, resumed=resumed), math.inf
         if had:
@@ -156,9 +156,9 @@ class Volumes:
         return result, math.inf
 
     async def _project(
-        self, pod: Pod, volume: Json, had: MountedVolume | None, resumed: bool
+        self, pod: Pod, name: str, kind: str, source: Json, had: MountedVolume | None, resumed: bool
     ) -> tuple[MountedVolume, float]:
-        (kind, source), name, uid = source_of(volume), volume["name"], uid_of(pod)
+        uid = uid_of(pod)
         folder = self._paths.volume(uid, scratch.PROJECTING[kind], name) if had or resumed else None
         files, due = await self._projector.content(pod, kind, source, folder)
         written, digest = self._written.setdefault(uid, {}), hash(tuple(files.items()))
