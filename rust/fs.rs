@@ -1,5 +1,6 @@
 //! File-system calls that Python lacks or cannot make safely. All of them run without the GIL.
 
+mod atomic;
 mod beneath;
 mod tree;
 
@@ -61,6 +62,17 @@ pub fn open_beneath(py: Python<'_>, dir_fd: RawFd, path: PathBuf, flags: u32) ->
 #[pyfunction]
 pub fn remove_tree(py: Python<'_>, path: PathBuf) -> PyResult<()> {
     Ok(py.detach(|| tree::remove(&path))?)
+}
+
+#[pyfunction]
+pub fn write_volume(
+    py: Python<'_>,
+    path: PathBuf,
+    version: PathBuf,
+    files: atomic::Files,
+    group: Option<u32>,
+) -> PyResult<()> {
+    Ok(py.detach(|| atomic::write(&path, &version, &files, group))?)
 }
 
 #[pyfunction]

@@ -18,6 +18,7 @@ mod _native {
     #[pymodule_export]
     use crate::fs::{
         disk_usage, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree, unmount,
+        write_volume,
     };
     #[pymodule_export]
     use crate::heap::{share_heap, trim_heap};

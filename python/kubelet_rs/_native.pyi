@@ -25,6 +25,7 @@ __all__ = [
     "split",
     "trim_heap",
     "unmount",
+    "write_volume",
 ]
 
 # Protobuf. The messages are listed in rust/wire/*.schema.
@@ -171,6 +172,12 @@ def remove_tree(path: str) -> None:
     """Remove a file or a tree of any depth, following no symlink in it. A missing path is fine.
 
     Stops with EBUSY, naming it, at the first mount point, `path` itself included; nothing under one is touched.
+    """
+
+def write_volume(path: str, version: str, files: dict[str, tuple[bytes, int, int | None]], group: int | None) -> None:
+    """Make a volume hold just `files`, each a content, a mode and an owner. Their paths must not leave the volume.
+
+    Unless it has that content already, they go into a new folder named `version`, and `..data` is pointed at that.
     """
 
 def disk_usage(path: str) -> tuple[int, int]:

@@ -59,8 +59,9 @@ class Projector:
         """`folder` is the volume's, if it may hold tokens already."""
         sources = (source.get("sources") or ()) if kind == "projected" else [{kind: source}]
         mode = source.get("defaultMode", 0o644)
-        asked = [self._one(pod, kind, each, mode, folder) for entry in sources for kind, each in entry.items()]
-        parts = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
+        asked = (self._one(pod, kind, each, mode, folder) for entry in sources for kind, each in entry.items())
+        # A refresh seldom has anything to wait for, and tasks would be most of its cost.
+        parts = [await each for each in asked] if folder or len(sources) == 1 else await asyncio.gather(*asked)
         files = {path: file for part in parts for path, file in part.files.items()}
         return Content(files, min((part.refresh_at for part in parts), default=math.inf))
 

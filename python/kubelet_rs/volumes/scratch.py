@@ -9,7 +9,7 @@ from kubelet_rs.model.pods import all_containers, uid_of
 from kubelet_rs.model.quantity import units
 from kubelet_rs.model.resources import pod_amounts
 from kubelet_rs.model.views import MountedVolume
-from kubelet_rs.volumes.atomic import Payload, write_files
+from kubelet_rs.volumes.atomic import Payload, has_files, write_files
 from kubelet_rs.volumes.errors import VolumeError
 from kubelet_rs.volumes.mounting import is_mount_point, make_folder, mount_memory
 from kubelet_rs.volumes.ownership import apply_fs_group, fs_group
@@ -71,7 +71,8 @@ def set_up_projection(paths: Paths, pod: Pod, name: str, kind: str, files: Paylo
     """All but a ConfigMap's files are in memory, so that no secret reaches a disk."""
     path, on_disk = paths.volume(uid_of(pod), PROJECTING[kind], name), kind == "configMap"
     fstype, options = ("", []) if on_disk else ("tmpfs", _memory_size(pod, None, node_memory))
-    _prepare(paths, pod, path, f"wrapped_{name}", fstype, options, read_only=True)
+    if not (on_disk and has_files(path)):
+        _prepare(paths, pod, path, f"wrapped_{name}", fstype, options, read_only=True)
     write_files(path, files, fs_group(pod))
     return MountedVolume(
         path, PROJECTING[kind], read_only=True, relabel=True, measure="walk" if on_disk else "statfs", ephemeral=on_disk

@@ -10,7 +10,7 @@ from pod_values import pod
 from kubelet_rs.volumes import teardown
 from kubelet_rs.volumes.atomic import File, write_files
 from kubelet_rs.volumes.errors import VolumeError
-from kubelet_rs.volumes.mounting import bind, is_mount_point
+from kubelet_rs.volumes.mounting import bind, is_mount_point, mount_memory
 from kubelet_rs.volumes.ownership import apply_fs_group
 from kubelet_rs.volumes.subpaths import bind_sub_path, remove_mount_point
 
@@ -42,6 +42,46 @@ def test_an_update_that_was_cut_short_is_completed(tmp_path):
     (tmp_path / "..data_tmp").symlink_to("..2020_01_01_00_00_00.1")
     write_files(str(tmp_path), {"a": File(b"1", 0o644)}, None)
     assert (tmp_path / "a").read_text() == "1" and len(os.listdir(tmp_path)) == 3
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"a": b"12"}, {"a": b"1"}),
+        ({"a": b"1"}, {"a": b"12"}),
+        ({"a": b"1", "d/b": b"2"}, {"a": b"1"}),
+        ({"a": b"1"}, {"a/b": b"1"}),
+        ({"a/b": b"1"}, {"a": b"1"}),
+        ({"a": b""}, {}),
+        ({}, {"d/e/f": b"", "d/g": b"1"}),
+    ],
+)
+def test_any_difference_is_an_update(tmp_path, before, after):
+    for files in (before, after):
+        write_files(str(tmp_path), {path: File(data, 0o644) for path, data in files.items()}, None)
+    version = (tmp_path / "..data").resolve()
+    assert {str(path.relative_to(version)) for path in version.rglob("*") if path.is_file()} == set(after)
+    assert {path: (tmp_path / path).read_bytes() for path in after} == after
+    assert set(os.listdir(tmp_path)) == {"..data", version.name, *(path.split("/")[0] for path in after)}
+
+
+@pytest.mark.parametrize(
+    ("group", "folder", "file"), [(None, (0, 0, 0o755), (5, 0, 0o200)), (7, (0, 7, 0o2755), (5, 7, 0o640))]
+)
+def test_owners_and_modes(tmp_path, group, folder, file):
+    write_files(str(tmp_path), {"d/a": File(b"1", 0o4200, owner=5)}, group)
+    found = [(tmp_path / name).stat() for name in ("..data", "d", "d/a")]
+    assert [(each.st_uid, each.st_gid, each.st_mode & 0o7777) for each in found] == [folder, folder, file]
+
+
+def test_an_update_that_does_not_fit_names_its_file_and_leaves_the_volume_as_it_was(root):
+    (volume := root / "volume").mkdir()
+    mount_memory(str(volume), "tmpfs", ["size=65536"])
+    write_files(str(volume), {"a": File(b"1", 0o644)}, None)
+    before = set(os.listdir(volume))
+    with pytest.raises(OSError, match=r"No space left on device: '.*/big'"):
+        write_files(str(volume), {"a": File(b"2", 0o644), "big": File(bytes(1 << 20), 0o644)}, None)
+    assert (set(os.listdir(volume)), (volume / "a").read_text()) == (before, "1")
 
 
 @pytest.mark.parametrize("path", ["", "/etc/x", "../x", "a/../../x", "..data", ".", "x" * 256])
