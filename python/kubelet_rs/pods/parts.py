@@ -42,4 +42,6 @@ class Parts:
     pace: Pace = field(default_factory=lambda: Pace(16))
     """One ConfigMap can wake every worker."""
     start_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
+    stop_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
+    """For sandboxes. A container's stop signal never waits."""
     removal_turns: Turnstile = field(default_factory=lambda: Turnstile((os.cpu_count() or 1) // 8 + 1))

@@ -1,10 +1,11 @@
-"""The order in which pods start when many want to at once."""
+"""The order in which pods start and stop when many want to at once."""
 
 import contextlib
 from collections.abc import AsyncIterator
 
 from kubelet_rs.model.api import Pod
 from kubelet_rs.model.pods import is_critical
+from kubelet_rs.pods.facts import SANDBOX
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.support.turns import Turnstile
 
@@ -15,6 +16,11 @@ def rank(pod: Pod, journal: Journal) -> float:
     """Pods go as they came, critical ones with a head start. One that fails comes anew, so that it starves no other."""
     arrival = max((note.at for note in journal.errors.values()), default=journal.seen_at)
     return arrival - _HEAD_START * is_critical(pod)
+
+
+def stop_rank(pod: Pod, journal: Journal) -> int:
+    """A drain holds up no eviction and no pod that needs a new sandbox. One that has failed holds up no other."""
+    return 2 if SANDBOX in journal.errors else int("deletionTimestamp" in pod["metadata"])
 
 
 @contextlib.asynccontextmanager

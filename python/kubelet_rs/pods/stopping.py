@@ -14,6 +14,7 @@ from kubelet_rs.pods.actions import ActionError
 from kubelet_rs.pods.facts import may_run
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.parts import Parts
+from kubelet_rs.pods.queueing import stop_rank
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.probes.hooks import HookError, run_hook
 from kubelet_rs.runtime import labels
@@ -146,15 +147,16 @@ class Stopper:
                 raise error
             for sandbox in runtime.sandboxes:
                 if not sandbox.released:
-                    await self._release(sandbox)
+                    await self._release(pod, sandbox)
         except ActionError as error:
             self._parts.recorder.warning(subject(pod), "FailedKillPod", f"error killing pod: {error}")
             raise
 
-    async def _release(self, sandbox: Sandbox) -> None:
+    async def _release(self, pod: Pod, sandbox: Sandbox) -> None:
         try:
             with self._journal.stage("stop sandbox"):
-                await self._parts.cri.call_if_present("StopPodSandbox", {"pod_sandbox_id": sandbox.id})
+                async with self._parts.stop_turns.passing(stop_rank(pod, self._journal)):
+                    await self._parts.cri.call_if_present("StopPodSandbox", {"pod_sandbox_id": sandbox.id})
         except RpcError as error:
             self._reading.sandbox_changed(sandbox.id)
             raise ActionError("", f"failed to stop the sandbox: {error}") from None
