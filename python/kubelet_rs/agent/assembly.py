@@ -104,7 +104,7 @@ async def _pod_parts(
 ) -> Parts:
     cgroups = Cgroups(config, await health.cgroup_driver() or config.cgroup_driver, node, index)
     await cgroups.start()
-    objects, tokens = (ObjectCache(client, index.inputs_changed), Tokens(client)) if client else (None, None)
+    objects, tokens = (ObjectCache(client, index.objects_changed), Tokens(client)) if client else (None, None)
     resources = Resources(
         config,
         client=client,

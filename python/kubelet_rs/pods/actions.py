@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
 from kubelet_rs.pods.facts import Failure
@@ -11,6 +11,7 @@ from kubelet_rs.pods.journal import Journal
 from kubelet_rs.support import tracing
 from kubelet_rs.support.backoff import jitter
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import Waker
 
 log = get_logger(__name__)
 
@@ -33,15 +34,18 @@ class _Failed(NamedTuple):
 
 
 class Actions:
-    __slots__ = ("_failed", "_journal", "_name", "_tasks", "_wake")
+    __slots__ = ("_failed", "_journal", "_name", "_tasks", "_unseen", "_waker")
 
-    def __init__(self, name: str, journal: Journal, wake: Callable[[], None]) -> None:
-        self._name, self._journal, self._wake = name, journal, wake
+    def __init__(self, name: str, journal: Journal, waker: Waker) -> None:
+        self._name, self._journal, self._waker = name, journal, waker
+        self._unseen: str | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._failed: dict[str, _Failed] = {}
 
     @property
     def busy(self) -> frozenset[str]:
+        """Whoever asks can count on the worker being woken when each of these ends."""
+        self._unseen = None
         return frozenset(self._tasks)
 
     def failures(self) -> dict[str, Failure]:
@@ -60,7 +64,9 @@ class Actions:
         """Something has changed that may let a failed action succeed."""
         self._failed = {key: each._replace(retry_at=0) for key, each in self._failed.items()}
 
-    def launch(self, key: str, work: Coroutine[Any, Any, None]) -> None:
+    def launch(self, key: str, work: Coroutine[Any, Any, None], *, quietly: bool = False) -> None:
+        """With `quietly`, its success only nudges the worker, unless `busy` has shown it or it had failed before."""
+        self._unseen = key if quietly else None
         task = self._tasks[key] = asyncio.create_task(self._traced(key, work), name=f"pod/{self._name}/{key}")
         task.add_done_callback(lambda _: self._ended(key, task, work))
 
@@ -82,7 +88,8 @@ class Actions:
             pause = error.retry_in or jitter(min(_FIRST_RETRY * 2 ** min(times - 1, 10), _LAST_RETRY))
             self._failed[key] = _Failed(error.reason, error.message, times, time.monotonic() + pause)
             self._journal.failed(key, error.message, again=before is not None)
-        self._wake()
+        quiet = key == self._unseen and not (before or key in self._failed or task.cancelled())
+        (self._waker.nudge if quiet else self._waker.wake)()
 
     def cancel(self) -> None:
         """Each action still sees a call to its end if the runtime or a mount must not be left half changed."""

@@ -23,6 +23,7 @@ from kubelet_rs.pods.starting import Run, Starter
 from kubelet_rs.pods.status import order_addresses
 from kubelet_rs.pods.stopping import Grace, Stopper
 from kubelet_rs.runtime.labels import container_hash
+from kubelet_rs.support.tasks import Waker
 from kubelet_rs.volumes.manager import Outcome, is_assured, is_node_made, used_volumes
 
 
@@ -36,10 +37,10 @@ def _known_verdicts(previous: PodStatus) -> dict[str, Verdict]:
 
 
 class Driver:
-    def __init__(self, parts: Parts, pod: Pod, reading: Reading, sizing: Sizing, wake: Callable[[], None]) -> None:
+    def __init__(self, parts: Parts, pod: Pod, reading: Reading, sizing: Sizing, waker: Waker) -> None:
         self._parts, self._reading, self._sizing = parts, reading, sizing
         self.journal = Journal()
-        self.actions = Actions(describe(pod), self.journal, wake)
+        self.actions = Actions(describe(pod), self.journal, waker)
         self.stopper = Stopper(parts, reading, self.journal)
         self._starter = Starter(parts, reading, self.journal, self.stopper)
         self.volumes: Mapping[str, MountedVolume] = {}
@@ -82,7 +83,7 @@ class Driver:
             return left
         if self.actions.may_launch(VOLUMES) and used_volumes(pod):
             self.volumes_due = math.inf
-            self.actions.launch(VOLUMES, self._set_up_volumes(pod))
+            self.actions.launch(VOLUMES, self._set_up_volumes(pod), quietly=not self._lacking(pod))
         return math.inf
 
     def _lacking(self, pod: Pod) -> list[Json]:
@@ -114,14 +115,15 @@ class Driver:
             raise ActionError("", "; ".join(messages))
 
     def act(self, pod: Pod, facts: Facts) -> float:
-        """Launch what the pod needs next. Returns the seconds until that may change by itself."""
-        wait = self.tend_volumes(pod)
+        """Launch what the pod needs next. Returns the seconds until its plan may change by itself."""
+        self.tend_volumes(pod)
+        wait = math.inf
         if not self._resize(pod, facts):
             plan = plan_pod(pod, facts)
             for name in set(plan.resting).difference(self._resting):
                 message = f"Back-off restarting failed container {name} in pod {describe(pod)}"
                 self._parts.recorder.warning(subject(pod, name), "BackOff", message)
-            self._resting, wait = plan.resting, min(wait, plan.wait)
+            self._resting, wait = plan.resting, plan.wait
             for step in plan.steps:
                 if self._is_due(pod, step):
                     self._launch(pod, step, facts)

@@ -64,3 +64,7 @@ class Index:
     def inputs_changed(self, uid: str) -> None:
         if worker := self.workers.get(uid):
             worker.inputs_changed()
+
+    def objects_changed(self, uid: str) -> None:
+        if worker := self.workers.get(uid):
+            worker.objects_changed()

@@ -71,6 +71,13 @@ class Publisher:
         self._waker = Waker()
         self._writer: asyncio.Task[None] | None = None
 
+    def compact(self, status: PodStatus) -> PodStatus:
+        """The API server's copy of a status, made of the reported one's parts where it agrees. That saves memory."""
+        ours: Mapping[str, object] = self._wanted or {}
+        return cast(
+            PodStatus, {key: mine if (mine := ours.get(key)) == value else value for key, value in status.items()}
+        )
+
     def aim(self, target: Pod | None) -> None:
         """The object as the watch shows it, or None once it is gone."""
         if (
@@ -139,9 +146,9 @@ class Publisher:
                     continue
                 _seconds.observe(time.monotonic() - began)
                 began = time.monotonic()
-                version = reply["metadata"]["resourceVersion"]
-                echo: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": reply["status"]}
-                self._echo = echo if wanted is self._wanted and status_patch(wanted or {}, reply["status"]) else None
+                version, status = reply["metadata"]["resourceVersion"], self.compact(reply["status"])
+                echo: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": status}
+                self._echo = echo if wanted is self._wanted and status_patch(wanted or {}, status) else None
                 if (
                     self.target
                     and uid_of(self.target) == meta["uid"]

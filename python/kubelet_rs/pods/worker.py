@@ -63,7 +63,7 @@ class Worker:
         self._waker, self._reading = Waker(parts.pace), Reading(parts.cri, self.uid, listing)
         self.sizing = Sizing(parts, pod, adopted=self.adopted)
         self.pod: Pod = self.sizing.allocated(pod)
-        self.driver = Driver(parts, pod, self._reading, self.sizing, self._waker.wake)
+        self.driver = Driver(parts, pod, self._reading, self.sizing, self._waker)
         self.publisher = Publisher(parts.client, crew.tasks)
         self._reporter = Reporter(parts, self.publisher, pod["status"])
         self.has_turn = self.active = self.removed = self._spec_changed = self._inherited = False
@@ -101,6 +101,11 @@ class Worker:
         self.driver.volumes_due = 0
         self.retry()
 
+    def objects_changed(self) -> None:
+        """A ConfigMap or Secret is new. Thousands of pods may share it, so only those in trouble take a round."""
+        self.driver.volumes_due = 0
+        (self.retry if self.driver.actions.failures() else self._waker.nudge)()
+
     def retry(self) -> None:
         self.driver.actions.retry_now()
         self.wake()
@@ -118,6 +123,7 @@ class Worker:
     def update(self, pod: Pod) -> None:
         old, meta = self._asked, pod["metadata"]
         meta["annotations"][SEEN] = old["metadata"]["annotations"][SEEN]
+        pod["status"] = self.publisher.compact(pod["status"])
         respecified = pod["spec"] != old["spec"]
         if not respecified:
             pod["spec"] = old["spec"]  # one copy, by which others can tell that nothing has changed
@@ -243,9 +249,13 @@ class Worker:
         limit, since = self.pod["spec"].get("activeDeadlineSeconds"), self.status.get("startTime")
         return parse_time(since) + limit - time.time() if limit and since else math.inf
 
-    async def _sleep(self, *seconds: float) -> None:
-        wait = min(*seconds, self.driver.actions.next_retry(), self._reading.settles_in)
-        await self._waker.wait(None if wait == math.inf else wait)
+    async def _sleep(self, *seconds: float, tending: bool = False) -> None:
+        """Until the next round is due. With `tending`, volumes are refreshed meanwhile."""
+        until = time.monotonic() + min(*seconds, self.driver.actions.next_retry(), self._reading.settles_in)
+        while True:
+            wait = min(until - time.monotonic(), self.driver.tend_volumes(self.pod) if tending else math.inf)
+            if await self._waker.wait(None if wait == math.inf else wait) or time.monotonic() >= until:
+                return
 
     async def _live(self) -> None:
         driver = self.driver
@@ -270,7 +280,7 @@ class Worker:
             wait = driver.act(self.pod, facts)
             self._report(facts)
             timings.note_round(driver.journal, self.pod, self.status, began, adopted=self.adopted)
-            await self._sleep(wait, self._time_left())
+            await self._sleep(wait, self._time_left(), tending=True)
 
     async def _halt(self) -> None:
         """Call off what is under way. A static pod that is an orphan still gets the time that its spec gave it."""
@@ -295,9 +305,7 @@ class Worker:
                 driver.stop_everything(self.pod, grace)
             if self.active and not self.removed and not finished_before:
                 self._report(facts)
-            await self._sleep(
-                driver.tend_volumes(self.pod) if alive and self.volumes and SANDBOX in facts.busy else math.inf
-            )
+            await self._sleep(tending=alive and bool(self.volumes) and SANDBOX in facts.busy)
         driver.actions.cancel()
         parts.admission.release(self.uid)
         self.active = False
@@ -335,7 +343,7 @@ class Worker:
             await self._reading.refresh(creating=False)
             self.driver.tidy(self.pod, self._parts.config.maximum_dead_containers_per_container)
             if not self.removed and (deleted or self._deletion_grace is None):
-                await self._sleep(math.inf)
+                await self._sleep()
 
     async def _vanish(self) -> None:
         while self.driver.actions.busy:

@@ -81,9 +81,10 @@ class Waker:
 
     def wake(self) -> None:
         self._woken = True
-        self._release()
+        self.nudge()
 
-    def _release(self) -> None:
+    def nudge(self) -> None:
+        """End the present wait, if there is one, as its time-out would."""
         if self._waiter and self._pace:
             self._pace.release(self._waiter)
         elif self._waiter and not self._waiter.done():
@@ -97,7 +98,7 @@ class Waker:
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
             # uvloop rounds to milliseconds; the extra one keeps a timer from firing before its deadline.
-            timer = None if timeout is None else loop.call_later(max(timeout, 0) + 0.001, self._release)
+            timer = None if timeout is None else loop.call_later(max(timeout, 0) + 0.001, self.nudge)
             try:
                 await self._waiter
             finally:
