@@ -36,6 +36,7 @@ class _Entry:
         self._missed = False  # whether someone gave up waiting for the first list
         self._listed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._watch: Watch | None = None
 
     def start(self) -> None:
         """An immutable object is read again for a new holder, as it may have been deleted and made anew."""
@@ -57,7 +58,7 @@ class _Entry:
     def stop(self) -> None:
         if self._task:
             self._task.cancel()
-            self._task = None
+            self._task = self._watch = None  # the watch refers back, and the cycle would keep the object in memory
 
     def _set(self, item: Json | None) -> None:
         changed = _identity(item) != _identity(self._item)
@@ -73,7 +74,7 @@ class _Entry:
 
     async def get(self) -> Json | None:
         if not self._listed.is_set():
-            if self._watch.error:
+            if self._watch and self._watch.error:
                 self._watch.retry_now()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_LIST_TIMEOUT):
@@ -81,7 +82,7 @@ class _Entry:
         if not self._known:
             self._missed = True
             resource, namespace, name = self._ref
-            error = self._watch.error or ApiError(0, "Timeout", "the API server has not answered")
+            error = (self._watch and self._watch.error) or ApiError(0, "Timeout", "the API server has not answered")
             raise ApiError(error.status, error.reason, f"cannot read {resource} {namespace}/{name}: {error}")
         return self._item
 

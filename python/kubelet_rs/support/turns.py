@@ -45,6 +45,32 @@ class Line:
         return False
 
 
+class _Place:
+    """One caller's hold on a turnstile, until it is given up or patience ends."""
+
+    __slots__ = ("_idle", "_leave", "_timer")
+
+    def __init__(self, leave: Callable[[], None], idle: Callable[[], float]) -> None:
+        self._leave, self._idle = leave, idle
+        self._timer: asyncio.TimerHandle | None = None
+        self._review_later(0, idle())
+
+    def _review_later(self, waited: float, idle: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(PATIENCE, self._review, waited + PATIENCE, idle)
+
+    def _review(self, waited: float, idle_before: float) -> None:
+        if (idle := self._idle()) - idle_before >= _SPARE * PATIENCE or waited >= MOST_PATIENCE:
+            self.give_up()
+        else:
+            self._review_later(waited, idle)
+
+    def give_up(self) -> None:
+        if timer := self._timer:
+            self._timer = None
+            timer.cancel()
+            self._leave()
+
+
 class Turnstile:
     """Lets `width` callers in at a time: hundreds of calls at once finish no sooner in all, and each much later.
 
@@ -79,15 +105,8 @@ class Turnstile:
     @contextlib.asynccontextmanager
     async def passing(self, rank: float = 0) -> AsyncIterator[None]:
         await self._enter(rank)
-        loop = asyncio.get_running_loop()
-        with contextlib.ExitStack() as place:
-
-            def review(waited: float, idle_before: float) -> None:
-                if (idle := self._idle()) - idle_before >= _SPARE * PATIENCE or waited >= MOST_PATIENCE:
-                    place.close()
-                else:
-                    place.callback(loop.call_later(PATIENCE, review, waited + PATIENCE, idle).cancel)
-
-            place.callback(self._leave)
-            place.callback(loop.call_later(PATIENCE, review, PATIENCE, self._idle()).cancel)
+        place = _Place(self._leave, self._idle)
+        try:
             yield
+        finally:
+            place.give_up()

@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import sys
 
 import pytest
 from fake_api import listing, thing, until
@@ -39,6 +41,18 @@ async def test_holders_share_a_watch_that_wakes_them_and_ends_with_the_last(api,
     cache.hold("two", [])
     await until(lambda: not watch.open)
     assert len(api.requests) == 2
+
+
+async def test_an_object_that_nobody_holds_is_freed_without_the_garbage_collector(api, cache):
+    (await api.next()).reply(listing(thing("a", 1)))
+    item, watch, alone = await cache.get(*REF), await api.next(), {}
+    gc.disable()
+    try:
+        cache.release("one")
+        await until(lambda: not watch.open)
+        assert sys.getrefcount(item) == sys.getrefcount(alone)
+    finally:
+        gc.enable()
 
 
 async def test_an_unchanged_object_stays_the_same_dict_through_a_new_list(api, cache, woken):

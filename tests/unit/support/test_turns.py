@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import itertools
 import math
 import os
@@ -62,6 +63,14 @@ async def test_a_slow_caller_counts_only_while_the_cpus_are_full_and_not_for_eve
         assert len(taken) - 2 == reviews
     async with turnstile.passing():
         assert turnstile.full, "a place was given back twice"
+
+
+async def test_passing_leaves_nothing_for_the_garbage_collector():
+    turnstile = Turnstile(1)
+    gc.collect()
+    for _ in range(3):
+        await visit(turnstile, [], "a")
+    assert gc.collect() == 0
 
 
 def test_idle_time_is_that_of_one_cpu():
