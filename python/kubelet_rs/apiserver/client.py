@@ -22,6 +22,8 @@ _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
 }
+_ROUTINE_REFUSALS = {"GET": (403, 404), "POST": (403, 404), "PATCH": (404,), "DELETE": (404,)}
+"""A pod that is very new or just gone brings these by chance. Their series start at 0, so that the first shows."""
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 
 _requests = metrics.counter("rest_client_requests_total", "Requests to the API server.", "code", "host", "method")
@@ -99,6 +101,9 @@ class ApiClient:
         self._host, self._prefix = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
         self._pool, self._credentials, self._limit = pool, credentials, limit
         self._fields: Fields = (("user-agent", user_agent), ("accept", _JSON))
+        for method, statuses in _ROUTINE_REFUSALS.items():
+            for status in statuses:
+                _requests_of(status, self._host, method)
 
     async def get(self, path: str, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True) -> Json:
         return await self._call("GET", path, None, _JSON, timeout, urgent, parse)

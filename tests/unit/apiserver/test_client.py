@@ -19,7 +19,9 @@ async def test_a_patch_names_its_kind_and_the_reply_loses_its_managed_fields(api
     assert patch.headers["user-agent"].startswith("kubelet/v1.34")
     assert (delete.method, delete.data) == ("DELETE", b"")
     labels = f'code="200",host="127.0.0.1:{api.port}",method="PATCH"'
-    assert f"\nrest_client_requests_total{{{labels}}} 1\n" in (await metrics.render()).decode()
+    page = (await metrics.render()).decode()
+    assert f"\nrest_client_requests_total{{{labels}}} 1\n" in page
+    assert f"\nrest_client_requests_total{{{labels.replace('200', '404')}}} 0\n" in page
 
 
 @pytest.mark.parametrize(
