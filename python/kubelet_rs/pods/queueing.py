@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 
 from kubelet_rs.model.api import Pod
 from kubelet_rs.model.pods import is_critical
-from kubelet_rs.pods.facts import SANDBOX
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.support.turns import Turnstile
 
@@ -18,9 +17,9 @@ def rank(pod: Pod, journal: Journal) -> float:
     return arrival - _HEAD_START * is_critical(pod)
 
 
-def stop_rank(pod: Pod, journal: Journal) -> int:
+def stop_rank(pod: Pod, *, failed: bool) -> int:
     """A drain holds up no eviction and no pod that needs a new sandbox. One that has failed holds up no other."""
-    return 2 if SANDBOX in journal.errors else int("deletionTimestamp" in pod["metadata"])
+    return 2 if failed else int("deletionTimestamp" in pod["metadata"])
 
 
 @contextlib.asynccontextmanager

@@ -79,12 +79,14 @@ def _container_of(pod: Pod, instance: Instance) -> Container:
 
 
 class Stopper:
-    __slots__ = ("_hooked", "_journal", "_parts", "_reading")
+    __slots__ = ("_hooked", "_journal", "_parts", "_reading", "_stuck")
 
     def __init__(self, parts: Parts, reading: Reading, journal: Journal) -> None:
         self._parts, self._reading, self._journal = parts, reading, journal
         self._hooked: dict[str, str] = {}
         """Each container's last instance whose preStop hook has ended, so that a second attempt does not repeat it."""
+        self._stuck = ""
+        """The last sandbox that could not be stopped."""
 
     async def _pre_stop(self, pod: Pod, instance: Instance) -> None:
         container, sandbox = _container_of(pod, instance), self._reading.runtime.sandbox
@@ -155,9 +157,10 @@ class Stopper:
     async def _release(self, pod: Pod, sandbox: Sandbox) -> None:
         try:
             with self._journal.stage("stop sandbox"):
-                async with self._parts.stop_turns.passing(stop_rank(pod, self._journal)):
+                async with self._parts.stop_turns.passing(stop_rank(pod, failed=self._stuck == sandbox.id)):
                     await self._parts.cri.call_if_present("StopPodSandbox", {"pod_sandbox_id": sandbox.id})
         except RpcError as error:
+            self._stuck = sandbox.id
             self._reading.sandbox_changed(sandbox.id)
             raise ActionError("", f"failed to stop the sandbox: {error}") from None
         self._reading.sandbox_released(sandbox.id)

@@ -1,0 +1,48 @@
+"""The order in which many pods stop."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+from fake_api import until
+from pod_values import SANDBOX, container, pod, running
+
+from kubelet_rs.model.runtime import PodRuntime
+from kubelet_rs.pods.actions import ActionError
+from kubelet_rs.pods.journal import Journal
+from kubelet_rs.pods.stopping import Grace, Stopper
+from kubelet_rs.support.turns import Turnstile
+from kubelet_rs.transport.rpc import RpcError
+
+
+async def test_signals_never_wait_and_sandboxes_go_evicted_first_and_stuck_last():
+    calls, turns = [], Turnstile(1)
+
+    async def call(method, request, timeout=None):
+        calls.append(request.get("pod_sandbox_id", "signal"))
+        if calls[-1] == "stuck":
+            raise RpcError("UNKNOWN", "the network plugin is down")
+
+    parts = SimpleNamespace(cri=SimpleNamespace(call_if_present=call, timeout=1), recorder=Mock(), stop_turns=turns)
+    stoppers = {
+        name: Stopper(parts, Mock(runtime=PodRuntime((replace(SANDBOX, id=name),), (running("main"),))), Journal())
+        for name in ("stuck", "deleted", "evicted")
+    }
+
+    async def stop(name):
+        item = pod(container("main"))
+        item["metadata"] |= {"deletionTimestamp": "2025-01-01T00:00:00Z"} if name == "deleted" else {}
+        with contextlib.suppress(ActionError):
+            await stoppers[name].stop_pod(item, Grace(30))
+
+    await stop("stuck")
+    calls.clear()
+    async with turns.passing():
+        stops = asyncio.gather(*map(stop, stoppers))
+        await until(lambda: len(calls) == 3)
+        await asyncio.sleep(0.05)
+        assert calls == ["signal"] * 3
+    await stops
+    assert calls[3:] == ["evicted", "deleted", "stuck"]
