@@ -1,6 +1,7 @@
 """The lower parts that every pod's worker acts through."""
 
 import os
+import time
 from dataclasses import dataclass, field
 
 from kubelet_rs.apiserver.client import ApiClient
@@ -44,4 +45,6 @@ class Parts:
     start_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
     stop_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
     """For sandboxes. A container's stop signal never waits."""
+    status_turns: Turnstile = field(default_factory=lambda: Turnstile(32, idle=time.monotonic))
+    """Behind these, a slow or rate-limited API server costs no memory, and gets only each pod's newest status."""
     removal_turns: Turnstile = field(default_factory=lambda: Turnstile((os.cpu_count() or 1) // 8 + 1))

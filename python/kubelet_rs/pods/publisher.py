@@ -1,7 +1,7 @@
 """Keeps one pod's status in the API server equal to the newest one reported.
 
-Each pod has at most one write in flight, so its writes stay in order and merge, and no pod waits for another. What to
-write is decided against what the watch last showed, so another writer's change is put right.
+Each pod has at most one write in flight, so its writes stay in order and merge. What to write is decided at the last
+moment, against what the watch last showed, so another writer's change is put right.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from kubelet_rs.support import metrics
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import Scope, Waker
+from kubelet_rs.support.turns import Turnstile
 
 log = get_logger(__name__)
 
@@ -58,10 +59,10 @@ def status_patch(wanted: Mapping[str, Any], current: Mapping[str, Any]) -> Json 
 
 
 class Publisher:
-    __slots__ = ("_client", "_due", "_echo", "_tasks", "_waker", "_wanted", "_writer", "target")
+    __slots__ = ("_client", "_due", "_echo", "_tasks", "_turns", "_waker", "_wanted", "_writer", "target")
 
-    def __init__(self, client: ApiClient | None, tasks: Scope) -> None:
-        self._client, self._tasks = client, tasks
+    def __init__(self, client: ApiClient | None, tasks: Scope, turns: Turnstile) -> None:
+        self._client, self._tasks, self._turns = client, tasks, turns
         self.target: Pod | None = None
         """The object to write to, which for a static pod is its mirror."""
         self._wanted: PodStatus | None = None
@@ -127,16 +128,13 @@ class Publisher:
     async def _write(self) -> None:
         backoff, began = Backoff(0.2, 5), time.monotonic()
         try:
-            while self._client and (target := self.target) and (patch := self._patch()):
+            while (target := self.target) and self._patch():
                 if 0 < (left := self._due - time.monotonic()) < math.inf:
                     await self._waker.wait(left)
                     continue
-                wanted, self._due, meta = self._wanted, math.inf, target["metadata"]
-                path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/status"
                 try:
-                    reply = cast(
-                        Pod, await self._client.patch(path, {"metadata": {"uid": meta["uid"]}, "status": patch})
-                    )
+                    async with self._turns.passing():
+                        sent = await self._send()
                 except ApiError as error:
                     if error.status == 404 or (error.status in (409, 422) and "uid" in error.message.lower()):
                         return
@@ -144,16 +142,26 @@ class Publisher:
                     await backoff.sleep()
                     self._due = 0
                     continue
-                _seconds.observe(time.monotonic() - began)
+                if sent:
+                    _seconds.observe(time.monotonic() - began)
                 began = time.monotonic()
-                version, status = reply["metadata"]["resourceVersion"], self.compact(reply["status"])
-                echo: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": status}
-                self._echo = echo if wanted is self._wanted and status_patch(wanted or {}, status) else None
-                if (
-                    self.target
-                    and uid_of(self.target) == meta["uid"]
-                    and resource_version(echo) > resource_version(self.target)
-                ):
-                    self.target = echo
         finally:
             self._writer = None
+
+    async def _send(self) -> bool:
+        """Write the newest status, if that is still needed. Raises ApiError."""
+        if not (self._client and (target := self.target) and (patch := self._patch())):
+            return False
+        wanted, self._due, meta = self._wanted, math.inf, target["metadata"]
+        path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}/status"
+        reply = cast(Pod, await self._client.patch(path, {"metadata": {"uid": meta["uid"]}, "status": patch}))
+        version, status = reply["metadata"]["resourceVersion"], self.compact(reply["status"])
+        echo: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": status}
+        self._echo = echo if wanted is self._wanted and status_patch(wanted or {}, status) else None
+        if (
+            self.target
+            and uid_of(self.target) == meta["uid"]
+            and resource_version(echo) > resource_version(self.target)
+        ):
+            self.target = echo
+        return True

@@ -64,7 +64,7 @@ class Worker:
         self.sizing = Sizing(parts, pod, adopted=self.adopted)
         self.pod: Pod = self.sizing.allocated(pod)
         self.driver = Driver(parts, pod, self._reading, self.sizing, self._waker)
-        self.publisher = Publisher(parts.client, crew.tasks)
+        self.publisher = Publisher(parts.client, crew.tasks, parts.status_turns)
         self._reporter = Reporter(parts, self.publisher, pod["status"])
         self.has_turn = self.active = self.removed = self._spec_changed = self._inherited = False
         self.stopped, self.released = asyncio.Event(), asyncio.Event()
