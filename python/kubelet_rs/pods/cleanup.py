@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import re
 from collections.abc import Container as Contains
@@ -70,9 +71,9 @@ async def remove_records(
 
 
 async def remove_remains(parts: Parts, pod: Pod, reading: Reading) -> None:
-    """All that is left of a pod whose resources have been released."""
+    """All that is left of a pod whose resources have been released. Pods that have yet to stop go first."""
     paths = parts.config.paths
-    async with parts.removal_turns.passing():
+    async with parts.removal_turns.passing(), parts.stop_turns.passing(math.inf):
         await remove_records(parts, pod, reading, reading.runtime.instances, reading.runtime.sandboxes)
 
     def remove_files() -> None:

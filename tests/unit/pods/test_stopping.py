@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 from dataclasses import replace
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 from fake_api import until
 from pod_values import SANDBOX, container, pod, running
 
+from kubelet_rs.config.settings import Config
 from kubelet_rs.model.runtime import PodRuntime
 from kubelet_rs.pods.actions import ActionError
+from kubelet_rs.pods.cleanup import remove_remains
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.stopping import Grace, Stopper
 from kubelet_rs.support.turns import Turnstile
@@ -46,3 +48,20 @@ async def test_signals_never_wait_and_sandboxes_go_evicted_first_and_stuck_last(
         assert calls == ["signal"] * 3
     await stops
     assert calls[3:] == ["evicted", "deleted", "stuck"]
+
+
+async def test_a_removal_waits_for_a_stop_that_came_later(tmp_path):
+    cri, turns = AsyncMock(), Turnstile(1)
+    config = Config(root_dir=str(tmp_path), pod_logs_dir=str(tmp_path))
+    parts = SimpleNamespace(cri=cri, config=config, stop_turns=turns, removal_turns=Turnstile(1))
+    reading = Mock(runtime=PodRuntime((replace(SANDBOX, released=True),)))
+
+    async def stop():
+        async with turns.passing(2):
+            await cri.call_if_present("StopPodSandbox")
+
+    async with turns.passing():
+        both = asyncio.gather(remove_remains(parts, pod(container("main")), reading), stop())
+        await asyncio.sleep(0)
+    await both
+    assert [call.args[0] for call in cri.call_if_present.await_args_list] == ["StopPodSandbox", "RemovePodSandbox"]
