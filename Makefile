@@ -29,7 +29,7 @@ lint: $(AGENT)
 
 unit: $(AGENT)
 	$(as-root)
-	@command -v dbus-daemon >/dev/null || { apt-get -qq update && apt-get -qq install -y dbus-daemon >/dev/null; }
+	@which dbus-daemon ip >/dev/null || { apt-get -qq update && apt-get -qq install -y dbus-daemon iproute2 >/dev/null; }
 	PYO3_PYTHON=$(CURDIR)/$(TOOLS)/python cargo test --quiet
 	$(TOOLS)/pytest
 	$(TOOLS)/pytest bench/test_hot_paths.py --benchmark-disable -k '100 and not 1000'

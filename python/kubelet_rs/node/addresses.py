@@ -1,7 +1,9 @@
 """The addresses by which the node is known. Finding them may block on DNS."""
 
+import contextlib
 import ipaddress
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -10,6 +12,9 @@ import psutil
 from kubelet_rs.model.api import Json
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+# RTMGRP_LINK, and RTMGRP_IPV4_ and RTMGRP_IPV6_ IFADDR and ROUTE. A link that goes down loses its IPv4 routes silently.
+_NETLINK_GROUPS = 0x1 | 0x10 | 0x40 | 0x100 | 0x400
 
 
 class Network(NamedTuple):
@@ -44,6 +49,37 @@ def read_network(proc: str = "/proc/net") -> Network:
         (6, int(row[5], 16), row[9]) for row in _rows(f"{proc}/ipv6_route") if row[1] == "00" and int(row[4], 16)
     ]
     return Network(interfaces, [(version, name) for version, _, name in sorted(routes)])
+
+
+class WatchedNetwork:
+    """Each pod's interface makes `read_network` longer, so it is called only after the kernel has told of a change."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._known: tuple[socket.socket, Network] | None = None
+
+    def current(self) -> Network:
+        """Blocks. Raises OSError."""
+        with self._lock:
+            if self._known:
+                news, network = self._known
+                try:
+                    news.recv(1)
+                except BlockingIOError:
+                    return network
+                except OSError:  # more changes than the socket holds
+                    pass
+                self._known = None
+                news.close()
+            with contextlib.ExitStack() as on_failure:
+                news = on_failure.enter_context(
+                    socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
+                )
+                news.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+                news.bind((0, _NETLINK_GROUPS))
+                self._known = news, read_network()
+                on_failure.pop_all()
+            return self._known[1]
 
 
 def resolve(name: str) -> list[Address]:

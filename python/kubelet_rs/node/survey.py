@@ -8,7 +8,7 @@ from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json
 from kubelet_rs.model.resources import add, parse_amounts
-from kubelet_rs.node.addresses import find_addresses, given_ips, read_network
+from kubelet_rs.node.addresses import WatchedNetwork, find_addresses, given_ips
 from kubelet_rs.node.machine import Machine, read_machine
 from kubelet_rs.node.status import image_list
 from kubelet_rs.runtime.cri import Cri
@@ -31,7 +31,7 @@ class Survey:
         self._config, self._cri, self._health, self._with_images = config, cri, health, with_images
         self.addresses: list[Json] = []
         self.images: list[Json] | None = None
-        self._address_error = ""
+        self._network, self._address_error = WatchedNetwork(), ""
         self._wanted_cidr, self._told_cidr = config.pod_cidr, ""
         self._waker = Waker()
 
@@ -85,9 +85,9 @@ class Survey:
         self.machine = await in_thread(read_machine, self._config)
 
     async def _find_addresses(self) -> None:
-        config = self._config
+        config, network = self._config, self._network
         try:
-            found = await in_own_thread(lambda: find_addresses(config.node_name, config.node_ip, read_network()))
+            found = await in_own_thread(lambda: find_addresses(config.node_name, config.node_ip, network.current()))
             self._address_error = ""
         except (OSError, ValueError) as error:
             if self._address_error != str(error):
