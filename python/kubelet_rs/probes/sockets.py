@@ -15,6 +15,8 @@ from kubelet_rs.probes.http import Reply, ReplyError, parse_reply
 
 RESET_ON_CLOSE = (socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 _STREAM = int(socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+_Link = socket.SocketType
+"""The C type alone: `socket.socket` wraps opening and closing in Python."""
 
 Answer = Reply | Exception | None
 """None: the port is open, and nothing was to be sent."""
@@ -23,7 +25,7 @@ Answer = Reply | Exception | None
 class _Exchange:
     __slots__ = ("deadline", "done", "expects_reply", "received", "sending", "socket", "timeout", "unsent")
 
-    def __init__(self, link: socket.socket, request: bytes, timeout: float, done: Callable[[Answer], None]) -> None:
+    def __init__(self, link: _Link, request: bytes, timeout: float, done: Callable[[Answer], None]) -> None:
         self.socket, self.unsent, self.timeout, self.done = link, request, timeout, done
         self.sending, self.received, self.deadline = True, b"", time.monotonic() + timeout
         self.expects_reply = bool(request)
@@ -59,7 +61,7 @@ class Sockets:
     def ask(self, address: tuple[str, int], request: bytes, timeout: float, done: Callable[[Answer], None]) -> None:
         """Connect to an IP address, send `request` if there is one, and call `done` once, perhaps before returning."""
         try:
-            link = socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET, _STREAM)
+            link = _Link(socket.AF_INET6 if ":" in address[0] else socket.AF_INET, _STREAM)
         except OSError as error:
             done(error)
             return

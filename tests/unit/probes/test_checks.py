@@ -1,7 +1,6 @@
 """Each kind of probe and hook, against real sockets."""
 
 import asyncio
-import errno
 import resource
 import socket
 import threading
@@ -95,16 +94,16 @@ async def test_probes_leave_no_socket_in_time_wait(check, web):
     assert not lingering() - before
 
 
-async def test_our_own_trouble_is_not_the_containers(check, cri, web, monkeypatch):
-    def exhausted(*_):
-        raise OSError(errno.EMFILE, "Too many open files")
-
+async def test_our_own_trouble_is_not_the_containers(check, cri, web):
     assert (await check({"httpGet": {"port": "unnamed"}})).result == UNKNOWN
     cri.result = RpcError("UNAVAILABLE", "the runtime is down")
     assert (await check({"exec": {"command": ["true"]}})).result == UNKNOWN
-    with monkeypatch.context() as patch:
-        patch.setattr(socket, "socket", exhausted)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
         outcome = check(web.get())
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert (await outcome).result == UNKNOWN
 
 
