@@ -81,6 +81,15 @@ pub fn disk_usage(py: Python<'_>, path: PathBuf) -> PyResult<(u64, u64)> {
 }
 
 #[pyfunction]
+pub fn file_sizes(py: Python<'_>, paths: Vec<PathBuf>) -> Vec<Option<u64>> {
+    let size = |path| match rustix::fs::stat(path) {
+        Err(Errno::NOENT) => None,
+        result => Some(result.map_or(0, |stat| stat.st_size as u64)),
+    };
+    py.detach(|| paths.iter().map(size).collect())
+}
+
+#[pyfunction]
 pub fn inotify_open(py: Python<'_>) -> PyResult<RawFd> {
     let flags = inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK;
     detached(py, Path::new("inotify"), || Ok(inotify::init(flags)?.into_raw_fd()))

@@ -17,8 +17,8 @@ mod _native {
     use crate::checksum::fnv;
     #[pymodule_export]
     use crate::fs::{
-        disk_usage, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree, unmount,
-        write_volume,
+        disk_usage, file_sizes, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree,
+        unmount, write_volume,
     };
     #[pymodule_export]
     use crate::heap::{share_heap, trim_heap};

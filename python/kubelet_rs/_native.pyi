@@ -14,6 +14,7 @@ __all__ = [
     "disk_usage",
     "encode",
     "event_subject",
+    "file_sizes",
     "fnv",
     "inotify_open",
     "inotify_unwatch",
@@ -182,6 +183,9 @@ def write_volume(path: str, version: str, files: dict[str, tuple[bytes, int, int
 
 def disk_usage(path: str) -> tuple[int, int]:
     """Bytes allocated and inodes used by a tree, on its own file system only, with hard links counted once."""
+
+def file_sizes(paths: list[str]) -> list[int | None]:
+    """None for a file that is missing, and 0 for one that cannot be looked at."""
 
 def inotify_open() -> int:
     """A new non-blocking inotify descriptor."""

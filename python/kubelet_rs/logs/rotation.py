@@ -6,11 +6,11 @@ the agent for every line.) Rotating and compressing are child tasks, so one slow
 """
 
 import asyncio
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kubelet_rs._native import file_sizes
 from kubelet_rs.config.settings import Config
 from kubelet_rs.logs import files
 from kubelet_rs.model.quantity import units
@@ -25,7 +25,6 @@ log = get_logger(__name__)
 
 _SWEEPS = 5
 _SOONEST = 0.1
-_MISSING = -1
 
 
 @dataclass(slots=True)
@@ -39,18 +38,6 @@ class _Log:
     held_until: float = 0.0
     rotating: bool = False
     compressing: bool = False
-
-
-def _sizes(logs: Sequence[_Log]) -> list[int]:
-    sizes = []
-    for each in logs:
-        try:
-            sizes.append(os.stat(each.path).st_size)
-        except FileNotFoundError:
-            sizes.append(_MISSING)
-        except OSError:
-            sizes.append(0)
-    return sizes
 
 
 class LogRotator:
@@ -94,18 +81,19 @@ class LogRotator:
 
     async def _check(self, logs: Sequence[_Log]) -> None:
         logs = [each for each in logs if not each.rotating]
-        sizes = await in_thread(_sizes, logs)
+        sizes = await in_thread(file_sizes, [each.path for each in logs])
         now = time.monotonic()
-        for each, size in zip(logs, sizes, strict=True):
-            if size == each.size and not each.rate and size < self._max_size:
+        for each, found in zip(logs, sizes, strict=True):
+            size = found or 0
+            if found == each.size and not each.rate and size < self._max_size:
                 each.seen_at = now
                 continue
             # A writer that pauses between bursts is forgotten by halves, not at once.
             rate = max((size - each.size) / max(now - each.seen_at, _SOONEST), each.rate / 2)
-            each.rate, each.size, each.seen_at = rate if rate >= 1 else 0.0, max(size, 0), now
-            if (size == _MISSING or size >= max(self._max_size, 1)) and now >= each.held_until:
+            each.rate, each.size, each.seen_at = rate if rate >= 1 else 0.0, size, now
+            if (found is None or size >= max(self._max_size, 1)) and now >= each.held_until:
                 each.rotating = True
-                self._tasks.spawn(self._rotate(each, size != _MISSING), each.instance_id)
+                self._tasks.spawn(self._rotate(each, found is not None), each.instance_id)
 
     async def _rotate(self, each: _Log, exists: bool) -> None:
         """A missing file needs only the reopening: someone removed it, or the agent died half way through this."""

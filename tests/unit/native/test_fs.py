@@ -139,6 +139,14 @@ def test_disk_usage_of_a_missing_path_is_an_error(tmp_path):
         _native.disk_usage(f"{tmp_path}/no")
 
 
+def test_file_sizes_follow_links_and_tell_missing_from_unreadable(tmp_path):
+    (tmp_path / "file").write_text("abc")
+    for name, target in {"link": "file", "dangling": "no", "loop": "loop"}.items():
+        (tmp_path / name).symlink_to(target)
+    paths = [f"{tmp_path}/{name}" for name in ("file", "link", "dangling", "no", "loop", "file/below")]
+    assert _native.file_sizes(paths) == [3, 3, None, None, 0, 0]
+
+
 def test_inotify_reports_without_blocking(tmp_path):
     fd = _native.inotify_open()
     watch = _native.inotify_watch(fd, str(tmp_path), 0x100)
