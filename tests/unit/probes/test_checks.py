@@ -1,6 +1,7 @@
 """Each kind of probe and hook, against real sockets."""
 
 import asyncio
+import contextlib
 import resource
 import socket
 import threading
@@ -94,28 +95,30 @@ async def test_probes_leave_no_socket_in_time_wait(check, web):
     assert not lingering() - before
 
 
+@contextlib.contextmanager
+def descriptor_limit(most):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
 async def test_our_own_trouble_is_not_the_containers(check, cri, web):
     assert (await check({"httpGet": {"port": "unnamed"}})).result == UNKNOWN
     cri.result = RpcError("UNAVAILABLE", "the runtime is down")
     assert (await check({"exec": {"command": ["true"]}})).result == UNKNOWN
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-    try:
+    with descriptor_limit(0):
         outcome = check(web.get())
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert (await outcome).result == UNKNOWN
 
 
 async def test_a_grpc_probe_has_not_failed_when_we_are_out_of_descriptors(check, closed_port):
     runtimes = Channel("/nowhere")  # as in the agent, gRPC's own descriptors exist
     assert (await check({"grpc": {"port": closed_port}})).result == FAILED
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
-    try:
+    with descriptor_limit(3):
         outcome = await check({"grpc": {"port": closed_port}})
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert outcome.result == UNKNOWN
     await runtimes.close()
 
