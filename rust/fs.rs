@@ -3,6 +3,7 @@
 mod atomic;
 mod beneath;
 mod tree;
+mod usage;
 
 use std::ffi::CString;
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
@@ -75,9 +76,21 @@ pub fn write_volume(
     Ok(py.detach(|| atomic::write(&path, &version, &files, group))?)
 }
 
+#[pyclass(module = "kubelet_rs._native")]
+pub struct Listings(usage::Listings);
+
+#[pymethods]
+impl Listings {
+    #[new]
+    fn new() -> Self {
+        Self(usage::Listings::default())
+    }
+}
+
 #[pyfunction]
-pub fn disk_usage(py: Python<'_>, path: PathBuf) -> PyResult<(u64, u64)> {
-    Ok(py.detach(|| tree::usage(&path))?)
+#[pyo3(signature = (path, listings=None, *, top=true))]
+pub fn disk_usage(py: Python<'_>, path: PathBuf, listings: Option<&mut Listings>, top: bool) -> PyResult<(u64, u64)> {
+    Ok(py.detach(|| usage::usage(&path, listings.map(|listings| &mut listings.0), top))?)
 }
 
 #[pyfunction]

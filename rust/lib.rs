@@ -7,6 +7,7 @@ mod checksum;
 mod fs;
 mod heap;
 mod pleg;
+mod probe;
 mod wire;
 
 #[pyo3::pymodule]
@@ -17,13 +18,17 @@ mod _native {
     use crate::checksum::fnv;
     #[pymodule_export]
     use crate::fs::{
-        disk_usage, file_sizes, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath, remove_tree,
-        unmount, write_volume,
+        Listings, disk_usage, file_sizes, inotify_open, inotify_unwatch, inotify_watch, mount, open_beneath,
+        remove_tree, unmount, write_volume,
     };
     #[pymodule_export]
     use crate::heap::{share_heap, trim_heap};
     #[pymodule_export]
     use crate::pleg::{Pleg, event_subject};
+    #[pymodule_export]
+    use crate::probe::{Exchanges, Question, ReplyError, parse_reply};
+    #[pymodule_export]
+    const MAX_BODY: usize = crate::probe::MAX_BODY;
     #[pymodule_export]
     use crate::wire::{Codec, WireError, decode, encode, split};
 }

@@ -1,14 +1,19 @@
-"""The Rust extension: protobuf, the relist diff, cgroup statistics and file-system calls."""
+"""The Rust extension: protobuf, the relist diff, probes' sockets, cgroup statistics and file-system calls."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, final
+from typing import Any, Final, Literal, final
 
 __all__ = [
+    "MAX_BODY",
     "CadvisorPage",
     "Cgroup",
     "CgroupReader",
     "Codec",
+    "Exchanges",
+    "Listings",
     "Pleg",
+    "Question",
+    "ReplyError",
     "WireError",
     "decode",
     "disk_usage",
@@ -21,6 +26,7 @@ __all__ = [
     "inotify_watch",
     "mount",
     "open_beneath",
+    "parse_reply",
     "remove_tree",
     "share_heap",
     "split",
@@ -83,6 +89,43 @@ class Pleg:
 
 def event_subject(data: bytes) -> tuple[str, str, str]:
     """(Pod UID or "", container ID, name of the event type) of a raw ContainerEventResponse."""
+
+# Probes.
+
+MAX_BODY: Final[int]
+"""A reply's body is read this far; the reply then counts as whole."""
+
+class ReplyError(Exception):
+    """The peer does not speak HTTP, or stopped half way."""
+
+def parse_reply(data: bytes, ended: bool) -> tuple[int, str, bytes] | None:
+    """The status, a redirect's target and the body, or None if more must come. Raises ReplyError."""
+
+@final
+class Question:
+    """Where to connect and what to send, if anything. Raises ValueError if `ip` is not an IP address.
+
+    The peer has `timeout` seconds to take the request, and as long again to reply.
+    """
+
+    def __new__(cls, ip: str, port: int, request: bytes, timeout: float) -> Question: ...
+
+@final
+class Exchanges:
+    """A thread that asks questions, each on a socket of its own. It never takes the GIL."""
+
+    def __new__(cls) -> Exchanges: ...
+    def fileno(self) -> int:
+        """Readable while there are answers. One waits 25 ms at most for others that are in flight."""
+
+    def begin(self, questions: list[tuple[int, Question]]) -> None:
+        """Each has a number that is never used again, and gets one answer."""
+
+    def answers(self) -> list[tuple[int, tuple[int, str, bytes] | OSError | ReplyError | None, float]]:
+        """Up to 256 numbers, each with its answer and the seconds that it took. None: connected, with no request."""
+
+    def close(self) -> None:
+        """End the thread, which closes the sockets that are in flight."""
 
 # cgroup statistics.
 
@@ -181,8 +224,18 @@ def write_volume(path: str, version: str, files: dict[str, tuple[bytes, int, int
     Unless it has that content already, they go into a new folder named `version`, and `..data` is pointed at that.
     """
 
-def disk_usage(path: str) -> tuple[int, int]:
-    """Bytes allocated and inodes used by a tree, on its own file system only, with hard links counted once."""
+@final
+class Listings:
+    """The names in a tree's small folders, from one walk to the next. Only for a local file system."""
+
+    def __new__(cls) -> Listings: ...
+
+def disk_usage(path: str, listings: Listings | None = None, *, top: bool = True) -> tuple[int, int]:
+    """Bytes allocated and inodes used by a tree, on its own file system only, with hard links counted once.
+
+    Every entry is looked at, but with `listings` a folder that has not changed is not listed again. Without `top`,
+    the entry at `path` itself does not count.
+    """
 
 def file_sizes(paths: list[str]) -> list[int | None]:
     """None for a file that is missing, and 0 for one that cannot be looked at."""

@@ -1,4 +1,4 @@
-//! Removing and measuring trees that a workload wrote: of any depth, with links anywhere, and perhaps still changing.
+//! Walking and removing trees that a workload wrote: of any depth, with links anywhere, and perhaps still changing.
 //!
 //! Every step is relative to an open folder, so no path is ever resolved through a link. The walk is a loop, not a
 //! recursion, and holds a bounded number of descriptors.
@@ -9,8 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, StatxFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags, RawDir, StatxFlags};
 use rustix::io::Errno;
 
 use super::Failure;
@@ -19,11 +18,22 @@ use super::Failure;
 const HELD_LEVELS: usize = 32;
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-trait Visitor {
+/// An errno and the entry that it is about.
+type Fault = (Errno, CString);
+/// The folders among a folder's entries.
+pub type Scanned = Result<Vec<CString>, Fault>;
+
+pub trait Visitor: Sized {
     /// Handles one entry, and says whether it is a folder to walk.
     fn entry(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<bool, Errno>;
     /// Says whether a folder, now open, may be walked after all.
     fn enter(&mut self, folder: BorrowedFd<'_>) -> Result<bool, Errno>;
+    /// Visits the entries of the folder that was just entered.
+    fn scan(&mut self, folder: BorrowedFd<'_>) -> Scanned {
+        let mut folders = Vec::new();
+        list(folder, |name| visit(self, folder, name, &mut folders))?;
+        Ok(folders)
+    }
     fn leave(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno>;
 }
 
@@ -51,7 +61,7 @@ fn unless_gone<T: Default>(result: Result<T, Errno>) -> Result<T, Errno> {
 }
 
 /// Walks the entry `name` of the folder `here`, which is at `base`.
-fn walk(mut here: OwnedFd, base: &Path, name: CString, visitor: &mut impl Visitor) -> Result<(), Failure> {
+pub fn walk(mut here: OwnedFd, base: &Path, name: CString, visitor: &mut impl Visitor) -> Result<(), Failure> {
     let mut levels: Vec<Level> = Vec::new();
     let fail = |errno, levels: &[Level], last: &CStr| {
         let names = levels.iter().map(|level| level.child.as_c_str()).chain([last]);
@@ -74,7 +84,7 @@ fn walk(mut here: OwnedFd, base: &Path, name: CString, visitor: &mut impl Visito
                 false => WayBack::Climb(identity(&parent).map_err(|errno| fail(errno, &levels, &child))?),
             };
             levels.push(Level { way_back, child, pending });
-            pending = scan(&here, visitor).map_err(|(errno, name)| fail(errno, &levels, &name))?;
+            pending = visitor.scan(here.as_fd()).map_err(|(errno, name)| fail(errno, &levels, &name))?;
         } else if let Some(level) = levels.pop() {
             let failed = |errno| fail(errno, &levels, &level.child);
             here = match level.way_back {
@@ -95,26 +105,34 @@ fn climb(folder: &OwnedFd, expected: (u64, u64)) -> Result<OwnedFd, Errno> {
     if identity(&parent)? == expected { Ok(parent) } else { Err(Errno::STALE) }
 }
 
-/// Visits a folder's entries, and returns the folders among them.
-fn scan(folder: &OwnedFd, visitor: &mut impl Visitor) -> Result<Vec<CString>, (Errno, CString)> {
-    let mut folders = Vec::new();
+pub fn list(folder: BorrowedFd<'_>, mut each: impl FnMut(&CStr) -> Result<(), Fault>) -> Result<(), Fault> {
     let mut buffer = [MaybeUninit::uninit(); 8192];
     let mut entries = RawDir::new(folder, &mut buffer);
     while let Some(entry) = entries.next() {
         let Some(entry) = unless_gone(entry.map(Some)).map_err(|errno| (errno, CString::default()))? else { break };
         let name = entry.file_name();
-        if name != c"."
-            && name != c".."
-            && unless_gone(visitor.entry(folder.as_fd(), name)).map_err(|errno| (errno, name.to_owned()))?
-        {
-            folders.push(name.to_owned());
+        if name != c"." && name != c".." {
+            each(name)?;
         }
     }
-    Ok(folders)
+    Ok(())
+}
+
+/// Visits one entry, and adds it to `folders` if it is one to walk.
+pub fn visit(
+    visitor: &mut impl Visitor,
+    parent: BorrowedFd<'_>,
+    name: &CStr,
+    folders: &mut Vec<CString>,
+) -> Result<(), Fault> {
+    if unless_gone(visitor.entry(parent, name)).map_err(|errno| (errno, name.to_owned()))? {
+        folders.push(name.to_owned());
+    }
+    Ok(())
 }
 
 /// Opens the folder that holds `path`, and returns it with its own path and the last name.
-fn split(path: &Path) -> Result<(OwnedFd, &Path, CString), Errno> {
+pub fn split(path: &Path) -> Result<(OwnedFd, &Path, CString), Errno> {
     let (base, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     let name = CString::new(name.as_bytes()).map_err(|_| Errno::INVAL)?;
     let parent = if base.as_os_str().is_empty() { Path::new(".") } else { base };
@@ -165,45 +183,6 @@ pub fn remove(path: &Path) -> Result<(), Failure> {
     let Some((parent, base, name)) = unless_gone(split(path).map(Some)).map_err(failed)? else { return Ok(()) };
     let mut remover = Remover { mount_id: mount_id(parent.as_fd()).map_err(failed)? };
     walk(parent, base, name, &mut remover)
-}
-
-#[derive(Default)]
-struct Measurer {
-    device: u64,
-    bytes: u64,
-    inodes: u64,
-    linked: HashSet<u64>,
-}
-
-impl Visitor for Measurer {
-    fn entry(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<bool, Errno> {
-        let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT)?;
-        let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
-        if stat.st_dev != self.device || (!is_folder && stat.st_nlink > 1 && !self.linked.insert(stat.st_ino)) {
-            return Ok(false);
-        }
-        self.bytes = self.bytes.saturating_add((stat.st_blocks as u64).saturating_mul(512));
-        self.inodes += 1;
-        Ok(is_folder)
-    }
-
-    fn enter(&mut self, folder: BorrowedFd<'_>) -> Result<bool, Errno> {
-        Ok(fs::fstat(folder)?.st_dev == self.device)
-    }
-
-    fn leave(&mut self, _: BorrowedFd<'_>, _: &CStr) -> Result<(), Errno> {
-        Ok(())
-    }
-}
-
-/// Bytes allocated and inodes used.
-pub fn usage(path: &Path) -> Result<(u64, u64), Failure> {
-    let failed = |errno| Failure(errno, path.to_owned());
-    let (parent, base, name) = split(path).map_err(failed)?;
-    let device = fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW).map_err(failed)?.st_dev;
-    let mut measurer = Measurer { device, ..Measurer::default() };
-    walk(parent, base, name, &mut measurer)?;
-    Ok((measurer.bytes, measurer.inodes))
 }
 
 #[cfg(test)]

@@ -6,18 +6,18 @@ descriptors, a probe that cannot be built) is UNKNOWN, which counts neither for 
 
 import abc
 import errno
-import ipaddress
 import os
 import ssl
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
+from kubelet_rs._native import MAX_BODY, ReplyError
 from kubelet_rs.model.api import Container, Json
 from kubelet_rs.model.expansion import expand
 from kubelet_rs.probes.client import connected, fetch, patience
-from kubelet_rs.probes.http import MAX_BODY, Reply, ReplyError, Request, join_address, resolve_port, user_agent
-from kubelet_rs.probes.sockets import Answer, Sockets
+from kubelet_rs.probes.http import Reply, Request, join_address, resolve_port, user_agent
+from kubelet_rs.probes.sockets import Answer, Sockets, plain_question
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support.clock import format_duration
 from kubelet_rs.support.tasks import Scope
@@ -35,7 +35,8 @@ class Outcome(NamedTuple):
 
 
 PASSED = Outcome(SUCCESSFUL)
-Report = Callable[[Outcome], None]
+Report = Callable[[Outcome, float], None]
+"""Takes a run's outcome, and the seconds that it took."""
 
 
 class Tools(NamedTuple):
@@ -59,14 +60,6 @@ def describe_failure(error: Exception, host: str, port: int) -> str:
     return str(error)
 
 
-def _is_address(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True
-
-
 class Check(abc.ABC):
     __slots__ = ("_report", "_timeout", "_tools")
 
@@ -77,12 +70,13 @@ class Check(abc.ABC):
     def start(self) -> None:
         """Run once, and report once."""
 
-    def _report_later(self, work: Coroutine[Any, Any, Outcome]) -> None:
-        task = self._tools.tasks.spawn(work, "check")
+    def _report_later(self, work: Coroutine[Any, Any, Outcome], spent: float = 0.0) -> None:
+        task, began = self._tools.tasks.spawn(work, "check"), time.monotonic() - spent
 
         def ended(_: object) -> None:
             if not task.cancelled():
-                self._report(Outcome(UNKNOWN, repr(task.exception())) if task.exception() else task.result())
+                outcome = Outcome(UNKNOWN, repr(task.exception())) if task.exception() else task.result()
+                self._report(outcome, time.monotonic() - began)
 
         task.add_done_callback(ended)
 
@@ -95,21 +89,24 @@ class _Unusable(Check):
         self._why = why
 
     def start(self) -> None:
-        self._report(Outcome(UNKNOWN, self._why))
+        self._report(Outcome(UNKNOWN, self._why), 0.0)
 
 
 class _Tcp(Check):
-    __slots__ = ("_address", "_raw")
+    __slots__ = ("_address", "_question")
 
     def __init__(self, tools: Tools, timeout: int, report: Report, host: str, port: int) -> None:
         super().__init__(tools, timeout, report)
-        self._address, self._raw = (host, port), _is_address(host)
+        self._address, self._question = (host, port), plain_question(host, port, b"", timeout)
 
     def start(self) -> None:
-        if self._raw:
-            self._tools.sockets.ask(self._address, b"", self._timeout, lambda answer: self._report(self._judge(answer)))
+        if self._question:
+            self._tools.sockets.ask(self._question, self._answered)
         else:
             self._report_later(self._connect())
+
+    def _answered(self, answer: Answer, seconds: float) -> None:
+        self._report(self._judge(answer), seconds)
 
     async def _connect(self) -> Outcome:
         try:
@@ -132,24 +129,25 @@ def _blame(error: Exception) -> str:
 
 
 class _Http(Check):
-    __slots__ = ("_raw", "_request")
+    __slots__ = ("_question", "_request")
 
     def __init__(self, tools: Tools, timeout: int, report: Report, request: Request) -> None:
         super().__init__(tools, timeout, report)
         self._request = request
-        self._raw = request.encode() if request.scheme == "http" and _is_address(request.host) else b""
+        plain = request.scheme == "http"
+        self._question = plain_question(request.host, request.port, request.encode(), timeout) if plain else None
 
     def start(self) -> None:
-        if self._raw:
-            self._tools.sockets.ask((self._request.host, self._request.port), self._raw, self._timeout, self._answered)
+        if self._question:
+            self._tools.sockets.ask(self._question, self._answered)
         else:
             self._report_later(self._fetch(None))
 
-    def _answered(self, answer: Answer) -> None:
+    def _answered(self, answer: Answer, seconds: float) -> None:
         if isinstance(answer, Reply) and answer.location:
-            self._report_later(self._fetch(answer))
+            self._report_later(self._fetch(answer), seconds)
         else:
-            self._report(self._judge(answer))
+            self._report(self._judge(answer), seconds)
 
     async def _fetch(self, first: Reply | None) -> Outcome:
         try:

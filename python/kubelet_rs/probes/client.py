@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import functools
+import socket
 import ssl
+import struct
 from collections.abc import AsyncIterator
 
-from kubelet_rs.probes.http import Reply, ReplyError, Request, parse_reply
-from kubelet_rs.probes.sockets import RESET_ON_CLOSE
+from kubelet_rs._native import ReplyError
+from kubelet_rs.probes.http import Reply, Request, parse_reply
 
 MAX_REQUESTS = 10
 _SLICE = 0.2
+_RESET_ON_CLOSE = (socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 @contextlib.asynccontextmanager
@@ -53,7 +56,7 @@ async def connected(
         raise OSError(f"invalid host {host!r}: {error}") from None
     try:
         with contextlib.suppress(OSError, AttributeError):  # the peer may have closed it already
-            writer.get_extra_info("socket").setsockopt(*RESET_ON_CLOSE)
+            writer.get_extra_info("socket").setsockopt(*_RESET_ON_CLOSE)
         yield reader, writer
     finally:
         writer.transport.abort()

@@ -5,25 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import quote, urljoin, urlsplit
 
+from kubelet_rs import _native
+from kubelet_rs._native import ReplyError
 from kubelet_rs.model.api import KUBERNETES_VERSION, Container, Json
 
-MAX_HEAD = 64 << 10
-MAX_BODY = 10 << 10
-"""A body is read this far; the reply then counts as whole."""
-
 _RELEASE = KUBERNETES_VERSION.removeprefix("v").rpartition(".")[0]
-_STATUS = re.compile(rb"HTTP/\d\.\d +(\d{3})(?=[ \r\n])")
-_HEAD_END = re.compile(rb"\n\r?\n")
-_FIELDS = re.compile(rb"\n(content-length|transfer-encoding|location):([^\r\n]*)", re.IGNORECASE)
-_CHUNK = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;[^\n]*)?\r?\n")
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _URL_PUNCTUATION = "/?%!$&'()*+,;=:@[]~"
-
-
-class ReplyError(Exception):
-    """The peer does not speak HTTP, or stopped half way."""
 
 
 class Reply(NamedTuple):
@@ -35,59 +24,8 @@ class Reply(NamedTuple):
 
 def parse_reply(data: bytes, ended: bool) -> Reply | None:
     """The reply in all bytes received so far, or None if more must come. `ended`: the peer has closed."""
-    reply = _parse(data, ended)
-    if reply is None and ended:
-        raise ReplyError("unexpected EOF" if data else "EOF")
-    if reply is None and len(data) > 2 * MAX_HEAD:
-        raise ReplyError("the reply's framing is too long")
-    return reply
-
-
-def _parse(data: bytes, ended: bool) -> Reply | None:
-    start = 0
-    while True:
-        line = _STATUS.match(data, start)
-        if not line and (stop := data.find(b"\n", start)) >= 0:
-            raise ReplyError(f"malformed HTTP response {data[start:stop][:60].decode(errors='replace')!r}")
-        blank = _HEAD_END.search(data, start, MAX_HEAD)
-        if not line or not blank:
-            if len(data) >= MAX_HEAD:
-                raise ReplyError(f"the reply's headers exceed {MAX_HEAD} bytes")
-            return None
-        status, end = int(line[1]), blank.end()
-        if status >= 200 or status == 101:
-            break
-        start = end
-    fields = {name.lower(): value.strip() for name, value in _FIELDS.findall(data, start, end)}
-    body = b"" if status in (101, 204, 304) else _body(data, end, fields, ended)
-    if body is None:
-        return None
-    location = fields.get(b"location", b"").decode(errors="replace") if status in _REDIRECTS else ""
-    return Reply(status, location, body)
-
-
-def _body(data: bytes, at: int, fields: dict[bytes, bytes], ended: bool) -> bytes | None:
-    if b"chunked" in fields.get(b"transfer-encoding", b"").lower():
-        return _chunks(data, at)
-    if (length := fields.get(b"content-length")) is None:
-        return data[at : at + MAX_BODY] if ended or len(data) - at >= MAX_BODY else None
-    if not length.isdigit() or len(length) > 19:
-        raise ReplyError("bad Content-Length")
-    size = min(int(length), MAX_BODY)
-    return data[at : at + size] if len(data) - at >= size else None
-
-
-def _chunks(data: bytes, at: int) -> bytes | None:
-    body = bytearray()
-    while data.find(b"\n", at) >= 0:
-        if not (head := _CHUNK.match(data, at)):
-            raise ReplyError("malformed chunked encoding")
-        size = int(head[1], 16)
-        body += data[head.end() : head.end() + min(size, MAX_BODY)]
-        if not size or len(body) >= MAX_BODY:
-            return bytes(body[:MAX_BODY])
-        at = head.end() + size + 2
-    return None
+    parts = _native.parse_reply(data, ended)
+    return Reply(*parts) if parts else None
 
 
 def user_agent(name: str) -> str:

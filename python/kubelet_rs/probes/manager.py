@@ -48,7 +48,7 @@ class _ProbedPod:
 class _Prober:
     """One kind of probe of one instance."""
 
-    __slots__ = ("_check", "_kind", "_probe", "_started_at", "_stopped", "_tally", "_target", "schedule")
+    __slots__ = ("_check", "_kind", "_probe", "_stopped", "_tally", "_target", "schedule")
 
     def __init__(self, target: "_Target", kind: str, probe: Json, schedule: Schedule) -> None:
         self._target, self._kind, self._probe, self.schedule = target, kind, probe, schedule
@@ -68,14 +68,13 @@ class _Prober:
         del self._check  # it refers back to us, and the cycle would keep the pod in memory
 
     def _fire(self) -> None:
-        self._started_at = time.monotonic()
         self._check.start()
 
-    def _report(self, outcome: Outcome) -> None:
+    def _report(self, outcome: Outcome, seconds: float) -> None:
         if self._stopped:
             return
         now, schedule, target = time.monotonic(), self.schedule, self._target
-        self._tally.count(outcome.result, None if outcome.result == FAILED else now - self._started_at)
+        self._tally.count(outcome.result, None if outcome.result == FAILED else seconds)
         was_passing = schedule.passing
         notable = schedule.record(None if outcome.result == UNKNOWN else outcome.result == SUCCESSFUL, now)
         target.shared.timer.add(schedule.due, self._fire)

@@ -10,8 +10,9 @@ import time
 from typing import cast
 from urllib.parse import urlsplit
 
+from kubelet_rs._native import ReplyError
 from kubelet_rs.probes.client import trusting_context
-from kubelet_rs.probes.http import Reply, ReplyError, parse_reply
+from kubelet_rs.probes.http import Reply, parse_reply
 from kubelet_rs.server.calls import Call, HttpError
 
 _UPGRADE_SECONDS = 30.0

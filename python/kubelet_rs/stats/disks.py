@@ -50,17 +50,15 @@ def file_system(path: str) -> Json:
     }
 
 
-def tree(path: str) -> Json:
-    used, inodes = _native.disk_usage(path)
+def tree(path: str, listings: _native.Listings | None = None, *, top: bool = True) -> Json:
+    used, inodes = _native.disk_usage(path, listings, top=top)
     return {"time": format_time(time.time()), "usedBytes": used, "inodesUsed": inodes}
 
 
-def contents(path: str) -> Json:
-    """A tree without its top folder."""
-    reading = tree(path)
-    reading["usedBytes"] = max(reading["usedBytes"] - os.stat(path).st_blocks * 512, 0)
-    reading["inodesUsed"] -= 1
-    return reading
+def local_tree(*, top: bool = True) -> Callable[[str], Json]:
+    """`tree` for one that is on the node's own disk and is measured often."""
+    listings = _native.Listings()
+    return lambda path: tree(path, listings, top=top)
 
 
 def tree_on_file_system(path: str) -> Json:

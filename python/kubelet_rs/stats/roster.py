@@ -150,8 +150,8 @@ class Builder:
             format_time(created),
             ",".join(f'{key}="{escape_label(value)}"' for key, value in names.items()),
             Cgroup("container", path, created, image=instance.image, id=instance.id, **names) if path else None,
-            Meter(disks.tree, layer, FILES_PERIOD) if layer else None,
-            Meter(disks.contents, f"{self._config.paths.log_folder(pod)}/{instance.name}", FILES_PERIOD),
+            Meter(disks.local_tree(), layer, FILES_PERIOD) if layer else None,
+            Meter(disks.local_tree(top=False), f"{self._config.paths.log_folder(pod)}/{instance.name}", FILES_PERIOD),
         )
 
     def _find_cgroup(self, parent: str, wanted: str) -> str | None:

@@ -18,16 +18,16 @@ from kubelet_rs.transport.rpc import Channel, RpcError
 HOSTS = pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 
 
+def run_once(tools, probe, container=None):
+    outcome = asyncio.get_running_loop().create_future()
+    prepare(tools, probe, container or {}, "i", "127.0.0.1", lambda result, _: outcome.set_result(result)).start()
+    return outcome
+
+
 @pytest.fixture
 async def check(cri):
     tools = Tools(cri, sockets.Sockets(), Scope("test"))
-
-    def start(probe, container=None):
-        outcome = asyncio.get_running_loop().create_future()
-        prepare(tools, {"timeoutSeconds": 10} | probe, container or {}, "i", "127.0.0.1", outcome.set_result).start()
-        return outcome
-
-    yield start
+    yield lambda probe, container=None: run_once(tools, {"timeoutSeconds": 10} | probe, container)
     tools.sockets.close()
 
 
@@ -110,8 +110,8 @@ async def test_our_own_trouble_is_not_the_containers(check, cri, web):
     cri.result = RpcError("UNAVAILABLE", "the runtime is down")
     assert (await check({"exec": {"command": ["true"]}})).result == UNKNOWN
     with descriptor_limit(0):
-        outcome = check(web.get())
-    assert (await outcome).result == UNKNOWN
+        outcome = await check(web.get())
+    assert outcome.result == UNKNOWN
 
 
 async def test_a_grpc_probe_has_not_failed_when_we_are_out_of_descriptors(check, closed_port):
@@ -124,10 +124,9 @@ async def test_a_grpc_probe_has_not_failed_when_we_are_out_of_descriptors(check,
 
 
 async def test_without_the_gate_a_command_that_runs_out_of_time_has_not_failed(cri):
-    tools, outcome = Tools(cri, sockets.Sockets(), Scope("test"), exec_timeouts=False), asyncio.Future()
+    tools = Tools(cri, sockets.Sockets(), Scope("test"), exec_timeouts=False)
     cri.result = RpcError("DEADLINE_EXCEEDED", "timeout 1s exceeded")
-    prepare(tools, {"exec": {"command": ["slow"]}}, {}, "i", "", outcome.set_result).start()
-    assert (await outcome).result == UNKNOWN
+    assert (await run_once(tools, {"exec": {"command": ["slow"]}})).result == UNKNOWN
     tools.sockets.close()
 
 

@@ -5,8 +5,10 @@ import random
 
 import pytest
 
-from kubelet_rs.probes.http import MAX_BODY, MAX_HEAD, ReplyError, Request, parse_reply
+from kubelet_rs._native import MAX_BODY, ReplyError
+from kubelet_rs.probes.http import Request, parse_reply
 
+MAX_HEAD = 64 << 10
 FRAMED = [
     (b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok", 200, "", b"ok"),
     (b"HTTP/1.1 204\r\nContent-Length: 9\r\n\r\n", 204, "", b""),

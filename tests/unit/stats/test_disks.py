@@ -62,7 +62,7 @@ async def test_a_hung_file_system_holds_one_thread_and_no_other_meter(meters):
 
 
 def test_what_cannot_be_measured_is_unknown(tmp_path):
-    meter = Meter(disks.contents, str(tmp_path), 0)
+    meter = Meter(disks.local_tree(top=False), str(tmp_path), 0)
     meter.take()
     assert (meter.reading["usedBytes"], meter.reading["inodesUsed"]) == (0, 0)
     tmp_path.rmdir()

@@ -1,0 +1,98 @@
+//! One probe on one non-blocking socket: connect, send the request if there is one, read the reply.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use pyo3::prelude::*;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+
+use super::reply::{self, Reply};
+
+#[pyclass(frozen, from_py_object, module = "kubelet_rs._native")]
+#[derive(Clone)]
+pub struct Question {
+    address: SocketAddr,
+    /// Empty if only the connection is wanted.
+    request: Vec<u8>,
+    timeout: Duration,
+}
+
+#[pymethods]
+impl Question {
+    #[new]
+    fn new(ip: &str, port: u16, request: &[u8], timeout: f64) -> PyResult<Self> {
+        let timeout = Duration::from_secs_f64(timeout.max(0.0).min(u32::MAX.into()));
+        Ok(Self { address: SocketAddr::new(ip.parse()?, port), request: request.to_vec(), timeout })
+    }
+}
+
+pub enum Answer {
+    /// The port took the connection, and nothing was to be sent.
+    Open,
+    Reply(Reply),
+    NotHttp(String),
+    Failed(Errno),
+}
+
+pub struct Exchange {
+    pub socket: OwnedFd,
+    pub began: Instant,
+    pub deadline: Instant,
+    question: Question,
+    /// How much of the request is out; None once all of it is.
+    sent: Option<usize>,
+    received: Vec<u8>,
+}
+
+impl Exchange {
+    pub fn connect(question: Question) -> Result<Self, Errno> {
+        let began = Instant::now();
+        let family = if question.address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)?;
+        // Closing then sends a reset, so that neither end nor the conntrack table keeps the socket in TIME_WAIT.
+        sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+        if !question.request.is_empty() {
+            // The handshake's last packet then carries the request. A kernel that refuses just sends one more.
+            let _ = sockopt::set_tcp_quickack(&socket, false);
+        }
+        match net::connect(&socket, &question.address) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(errno) => return Err(errno),
+        }
+        Ok(Self { socket, began, deadline: began + question.timeout, question, sent: Some(0), received: Vec::new() })
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.sent.is_some()
+    }
+
+    /// Goes on until it would have to wait, which gives None. Nothing is read in the step that ends the sending.
+    pub fn advance(&mut self, buffer: &mut [u8]) -> Option<Answer> {
+        let step = if self.is_sending() { self.send() } else { self.receive(buffer).map(Some) };
+        step.unwrap_or_else(|errno| (errno != Errno::AGAIN).then_some(Answer::Failed(errno)))
+    }
+
+    /// Even an empty send tells whether the connection is made, or why not.
+    fn send(&mut self) -> Result<Option<Answer>, Errno> {
+        let request = &self.question.request;
+        while let Some(before) = self.sent {
+            let sent = before + net::send(&self.socket, &request[before..], SendFlags::NOSIGNAL)?;
+            self.sent = (sent < request.len()).then_some(sent);
+        }
+        // The wait so far may have been this process's own, so the peer gets its full time.
+        self.deadline = Instant::now() + self.question.timeout;
+        Ok(request.is_empty().then_some(Answer::Open))
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> Result<Answer, Errno> {
+        loop {
+            let (count, _) = net::recv(&self.socket, &mut *buffer, RecvFlags::empty())?;
+            self.received.extend_from_slice(&buffer[..count]);
+            if let Some(parsed) = reply::parse(&self.received, count == 0).transpose() {
+                return Ok(parsed.map_or_else(Answer::NotHttp, Answer::Reply));
+            }
+        }
+    }
+}
