@@ -14,10 +14,11 @@ from kubelet_rs._native import file_sizes
 from kubelet_rs.config.settings import Config
 from kubelet_rs.logs import files
 from kubelet_rs.model.quantity import units
+from kubelet_rs.model.runtime import PodRuntime
 from kubelet_rs.model.views import PodIndex
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support.logging import get_logger
-from kubelet_rs.support.pieces import paced
+from kubelet_rs.support.pieces import batches, paced
 from kubelet_rs.support.tasks import Scope, in_own_thread, in_thread
 from kubelet_rs.transport.rpc import RpcError
 
@@ -47,6 +48,8 @@ class LogRotator:
         self._interval = config.container_log_monitor_interval
         self._compressors = asyncio.Semaphore(config.container_log_max_workers)
         self._logs: dict[str, _Log] = {}
+        self._runtimes: list[PodRuntime] = []
+        """Those that the logs were taken from."""
         self._tasks = Scope("log-rotation")
 
     async def run(self) -> None:
@@ -66,14 +69,17 @@ class LogRotator:
             await self._tasks.close()
 
     async def _running_logs(self) -> list[_Log]:
-        known, to_monotonic = self._logs, time.monotonic() - time.time()
-        self._logs = {
-            instance.id: known.get(instance.id)
-            or _Log(instance.id, instance.log_path, instance.started_at + to_monotonic)
-            async for view in paced(list(self._index.all()))
-            for instance in view.runtime.instances
-            if instance.running and instance.log_path
-        }
+        views = list(self._index.all())
+        runtimes = [view.runtime async for some in paced(batches(views)) for view in some]
+        if runtimes != self._runtimes:
+            known, to_monotonic, self._runtimes = self._logs, time.monotonic() - time.time(), runtimes
+            self._logs = {
+                instance.id: known.get(instance.id)
+                or _Log(instance.id, instance.log_path, instance.started_at + to_monotonic)
+                async for runtime in paced(runtimes)
+                for instance in runtime.instances
+                if instance.running and instance.log_path
+            }
         return list(self._logs.values())
 
     def _time_to_check(self, each: _Log) -> float:

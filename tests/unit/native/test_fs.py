@@ -1,8 +1,11 @@
 import errno
 import os
+import random
 import subprocess
 import sys
 import textwrap
+import time
+from pathlib import Path
 
 import pytest
 
@@ -119,6 +122,42 @@ def test_disk_usage_agrees_with_du(top):
         sparse.truncate(1 << 30)
     du = [int(subprocess.check_output(["du", "-sx", unit, top]).split()[0]) for unit in ("-B1", "--inodes")]
     assert _native.disk_usage(str(top)) == tuple(du)
+
+
+def test_remembered_listings_miss_no_change(tmp_path):
+    """Each tree is walked with its folders long unchanged, and again after each of a few changes."""
+    dice, trees = random.Random(8), [tmp_path / str(number) for number in range(60)]
+
+    def change(tree):
+        entries = sorted(tree.rglob("*"))
+        new = dice.choice([tree, *filter(Path.is_dir, entries)]) / f"{dice.getrandbits(40):x}"
+        old = dice.choice(entries) if entries else None
+        kind = dice.choice(["folder", "folder", "file", "grow", "link", "move", "remove"]) if old else "folder"
+        if kind == "folder":
+            new.mkdir()
+        elif kind == "move" and old not in new.parents:
+            old.rename(new)
+        elif kind == "remove":
+            _native.remove_tree(str(old))
+        elif kind == "link" and old.is_file():
+            os.link(old, new)
+        else:
+            with open(old if kind == "grow" and old.is_file() else new, "ab") as file:
+                file.write(bytes(9000))
+
+    for number, tree in enumerate(trees):
+        tree.mkdir()
+        for _ in range(number):
+            change(tree)
+    for number in range(100):  # more than is remembered
+        (trees[1] / str(number)).touch()
+    time.sleep(2.1)
+    for tree in trees:
+        listings = _native.Listings()
+        for step in range(8):
+            if step > 1:
+                change(tree)
+            assert _native.disk_usage(str(tree), listings) == _native.disk_usage(str(tree)), (tree, step)
 
 
 def test_disk_usage_stays_on_one_file_system(top):
