@@ -28,6 +28,17 @@ pub struct Sample {
     pub io_pressure: Option<Pressure>,
     pub disks: Vec<DiskIo>,
     pub interfaces: Option<Vec<Interface>>,
+    pub activity: Activity,
+}
+
+/// The figures that stand still while none of the cgroup's processes runs. Times are in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub user: Option<u64>,
+    pub system: Option<u64>,
+    pub peak_memory: Option<u64>,
+    pub limit_hits: Option<u64>,
+    pub oom_kills: Option<u64>,
     pub processes: Option<u64>,
     pub threads: Option<u64>,
     pub descriptors: Option<Descriptors>,
@@ -38,8 +49,6 @@ pub struct Sample {
 pub struct Cpu {
     pub usage: Option<u64>,
     pub nano_cores: Option<u64>,
-    pub user: Option<u64>,
-    pub system: Option<u64>,
     pub periods: Option<u64>,
     pub throttled_periods: Option<u64>,
     pub throttled: Option<u64>,
@@ -48,7 +57,6 @@ pub struct Cpu {
 #[derive(Default)]
 pub struct Memory {
     pub usage: Option<u64>,
-    pub peak: Option<u64>,
     pub rss: Option<u64>,
     pub cache: Option<u64>,
     pub mapped: Option<u64>,
@@ -58,8 +66,6 @@ pub struct Memory {
     pub inactive_file: Option<u64>,
     pub faults: Option<u64>,
     pub major_faults: Option<u64>,
-    pub limit_hits: Option<u64>,
-    pub oom_kills: Option<u64>,
 }
 
 impl Memory {

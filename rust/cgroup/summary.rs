@@ -54,7 +54,7 @@ pub fn entry<'py>(sample: &Sample, time: &Bound<'py, PyString>) -> PyResult<Boun
             None => None,
         },
         "network" => sample.interfaces.as_deref().map(|interfaces| network(interfaces, time)).transpose()?,
-        "processes" => sample.processes,
+        "processes" => sample.activity.processes,
     ))
 }
 

@@ -13,13 +13,15 @@ use rustix::fs::CWD;
 
 use super::files::{Buffer, open_folder};
 use super::kept::{self, Kept, Slot};
-use super::sample::{Descriptors, Detail, Limits, Sample};
+use super::sample::{Activity, Detail, Limits, Sample};
 use super::{Cgroup, Role, Row, process, v1, v2};
 
 /// A CPU rate is measured over at least this long, so that two scrapes close together do not show noise.
 const RATE_WINDOW: Duration = Duration::from_secs(5);
 /// Limits and open files are read again after one to two times this; the spread shares the cost among scrapes.
 const SLOW_FIGURES: Duration = Duration::from_secs(30);
+/// A cgroup that has not run is still read in full after this, in case a process was changed from outside.
+const LONGEST_STILLNESS: Duration = Duration::from_secs(300);
 const CGROUPS_PER_THREAD: usize = 128;
 /// The kernel serializes part of each read, so more threads gain little.
 const MOST_THREADS: usize = 4;
@@ -39,7 +41,8 @@ pub struct History {
     cpu: [Option<(Instant, u64)>; 2],
     /// The limits, until when they count, and whether all of them were read or only memory's.
     limits: Option<(Limits, Instant, bool)>,
-    descriptors: Option<(Descriptors, Instant)>,
+    /// The activity when the descriptors were last counted, with the CPU time and memory use just before.
+    activity: Option<(Activity, Instant, [Option<u64>; 2])>,
     network_pid: Option<u64>,
     folder: Slot,
     kept: Kept,
@@ -174,7 +177,10 @@ impl<'a> Reader<'a> {
         }
 
         let kept = &mut history.kept;
-        sample.cpu = if is_v2 { v2::cpu(&mut self.buffer, kept, folder, detail) } else { self.v1(path).cpu(kept) };
+        match is_v2 {
+            true => v2::cpu(&mut self.buffer, kept, folder, detail, &mut sample),
+            false => sample.cpu = self.v1(path).cpu(kept),
+        }
         let (now, clock) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         sample.millis = u64::try_from(clock.as_millis()).unwrap_or_default();
         let age = clock.as_secs_f64() - cgroup.started;
@@ -215,18 +221,42 @@ impl<'a> Reader<'a> {
         } else if all {
             self.v1(path).rest(&mut sample);
         }
-        if all || (detail == Detail::Summary && cgroup.role == Role::Container) {
-            let pids = process::pids(&mut self.buffer, folder);
-            sample.processes = pids.as_ref().map(|pids| pids.len() as u64);
-            if let Some(pids) = pids.filter(|_| all) {
-                if history.descriptors.is_none_or(|(_, until)| now >= until) {
-                    let found = process::descriptors(&mut self.buffer, &self.layout.proc, &pids);
-                    history.descriptors = Some((found, cgroup.expiry(now)));
-                }
-                sample.descriptors = history.descriptors.map(|(found, _)| found);
-            }
+        if all {
+            self.activity(cgroup, path, folder, history, &mut sample);
+        } else if detail == Detail::Summary && cgroup.role == Role::Container {
+            sample.activity.processes = process::pids(&mut self.buffer, folder).map(|pids| pids.len() as u64);
         }
         Some(sample)
+    }
+
+    /// Sandboxes never run, and are up to a third of all cgroups. Even the shortest run adds to the CPU time.
+    fn activity(
+        &mut self,
+        cgroup: &Cgroup,
+        path: &str,
+        folder: BorrowedFd<'_>,
+        history: &mut History,
+        sample: &mut Sample,
+    ) {
+        let (now, used, activity) = (Instant::now(), [sample.cpu.usage, sample.memory.usage], &mut sample.activity);
+        if let Some((last, ..)) =
+            history.activity.filter(|(_, at, then)| *then == used && now < *at + LONGEST_STILLNESS)
+        {
+            *activity = last;
+            return;
+        }
+        match self.layout.v2 {
+            true => v2::activity(&mut self.buffer, folder, activity),
+            false => self.v1(path).activity(folder, activity),
+        }
+        let Some(pids) = process::pids(&mut self.buffer, folder) else { return };
+        activity.processes = Some(pids.len() as u64);
+        if let Some((last, ..)) = history.activity.filter(|(_, at, _)| now < cgroup.expiry(*at)) {
+            activity.descriptors = last.descriptors;
+        } else {
+            activity.descriptors = Some(process::descriptors(&mut self.buffer, &self.layout.proc, &pids));
+            history.activity = Some((*activity, now, used));
+        }
     }
 
     fn network(&mut self, cgroup: &Cgroup, folder: BorrowedFd<'_>, history: &mut History, sample: &mut Sample) {

@@ -4,7 +4,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::files::{self, Buffer};
 use super::kept::Kept;
-use super::sample::{Cpu, Detail, Device, DiskIo, Limits, Memory, Sample, bounded};
+use super::sample::{Activity, Cpu, Detail, Device, DiskIo, Limits, Memory, Sample, bounded};
 
 /// USER_HZ is 100 on every architecture that Kubernetes runs on.
 const NANOS_PER_TICK: u64 = 10_000_000;
@@ -65,16 +65,23 @@ impl Files<'_> {
         limits
     }
 
-    /// What only /metrics/cadvisor shows. The sample's limits must have been read.
+    /// All but the processes and their descriptors.
+    pub fn activity(&mut self, memory_folder: BorrowedFd<'_>, activity: &mut Activity) {
+        let ticks = files::keyed(self.read(&self.trees.cpuacct, "cpuacct.stat"), ["user", "system"]);
+        [activity.user, activity.system] = ticks.map(|ticks| ticks?.checked_mul(NANOS_PER_TICK));
+        activity.threads = self.number(&self.trees.pids, "pids.current");
+        activity.peak_memory = self.buffer.number(memory_folder, c"memory.max_usage_in_bytes");
+        activity.limit_hits = self.buffer.number(memory_folder, c"memory.failcnt");
+        [activity.oom_kills] = self.buffer.keyed(memory_folder, c"memory.oom_control", ["oom_kill"]);
+    }
+
+    /// What else only /metrics/cadvisor shows. The sample's limits must have been read.
     pub fn rest(&mut self, sample: &mut Sample) {
         let (trees, cpu) = (self.trees, &mut sample.cpu);
-        let ticks = files::keyed(self.read(&trees.cpuacct, "cpuacct.stat"), ["user", "system"]);
-        [cpu.user, cpu.system] = ticks.map(|ticks| ticks?.checked_mul(NANOS_PER_TICK));
         if bounded(sample.limits.cpu_quota).is_some() {
             [cpu.periods, cpu.throttled_periods, cpu.throttled] =
                 files::keyed(self.read(&trees.cpu, "cpu.stat"), ["nr_periods", "nr_throttled", "throttled_time"]);
         }
-        sample.threads = self.number(&trees.pids, "pids.current");
         let bytes = disk_rows(self.read(&trees.blkio, "blkio.throttle.io_service_bytes_recursive"));
         sample.disks =
             bytes.map(|(device, operation, bytes)| DiskIo { device, operation, bytes, count: None }).collect();
@@ -97,25 +104,8 @@ pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, deta
         files::keyed_if(detail == Detail::Everything, text, ["total_cache", "total_mapped_file", "total_active_file"]);
     let usage = buffer.read_kept(&mut kept.memory_usage, kept.allowance, folder, c"memory.usage_in_bytes");
     let usage = files::number_line(usage);
-    let mut memory = Memory {
-        usage,
-        rss,
-        cache,
-        mapped,
-        swap,
-        active_file,
-        inactive_file,
-        faults,
-        major_faults,
-        ..Memory::default()
-    };
-    if detail == Detail::Everything {
-        memory.peak = buffer.number(folder, c"memory.max_usage_in_bytes");
-        memory.kernel = buffer.number(folder, c"memory.kmem.usage_in_bytes");
-        memory.limit_hits = buffer.number(folder, c"memory.failcnt");
-        [memory.oom_kills] = buffer.keyed(folder, c"memory.oom_control", ["oom_kill"]);
-    }
-    memory
+    let kernel = (detail == Detail::Everything).then(|| buffer.number(folder, c"memory.kmem.usage_in_bytes")).flatten();
+    Memory { usage, rss, cache, mapped, kernel, swap, active_file, inactive_file, faults, major_faults }
 }
 
 /// `254:0 Read 4096`.

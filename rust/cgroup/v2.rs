@@ -4,16 +4,17 @@ use std::os::fd::BorrowedFd;
 
 use super::files::{self, Buffer};
 use super::kept::Kept;
-use super::sample::{Cpu, Detail, DiskIo, Limits, Memory, Sample};
+use super::sample::{Activity, Cpu, Detail, DiskIo, Limits, Memory, Sample};
 
-pub fn cpu(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail) -> Cpu {
+pub fn cpu(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail, sample: &mut Sample) {
     let text = buffer.read_kept(&mut kept.cpu, kept.allowance, folder, c"cpu.stat");
     let [usage] = files::keyed(text, ["usage_usec"]);
     let keys = ["user_usec", "system_usec", "throttled_usec", "nr_periods", "nr_throttled"];
     let [user, system, throttled, periods, throttled_periods] =
         files::keyed_if(detail == Detail::Everything, text, keys);
     let [usage, user, system, throttled] = [usage, user, system, throttled].map(|micros| micros?.checked_mul(1000));
-    Cpu { usage, nano_cores: None, user, system, periods, throttled_periods, throttled }
+    (sample.activity.user, sample.activity.system) = (user, system);
+    sample.cpu = Cpu { usage, nano_cores: None, periods, throttled_periods, throttled };
 }
 
 pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
@@ -24,7 +25,7 @@ pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, deta
         files::keyed_if(detail >= Detail::Brief || usage.is_none(), text, ["anon", "file", "pgfault", "pgmajfault"]);
     let [kernel, mapped, active_file] =
         files::keyed_if(detail == Detail::Everything, text, ["kernel", "file_mapped", "active_file"]);
-    let mut memory = Memory {
+    Memory {
         // The root has no memory.current, and the sum is what v1 counts for its root.
         usage: usage.or_else(|| rss?.checked_add(cache?)),
         swap: files::number_line(buffer.read_kept(
@@ -41,13 +42,7 @@ pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, deta
         inactive_file,
         faults,
         major_faults,
-        ..Memory::default()
-    };
-    if detail == Detail::Everything {
-        memory.peak = buffer.number(folder, c"memory.peak");
-        [memory.limit_hits, memory.oom_kills] = buffer.keyed(folder, c"memory.events", ["max", "oom_kill"]);
     }
-    memory
 }
 
 pub fn limits(buffer: &mut Buffer, folder: BorrowedFd<'_>, all: bool) -> Limits {
@@ -75,9 +70,15 @@ pub fn pressure(buffer: &mut Buffer, folder: BorrowedFd<'_>, detail: Detail, sam
     }
 }
 
-/// What only /metrics/cadvisor shows.
+/// All but the times, which come with the CPU's figures, and the processes and their descriptors.
+pub fn activity(buffer: &mut Buffer, folder: BorrowedFd<'_>, activity: &mut Activity) {
+    activity.threads = buffer.number(folder, c"pids.current");
+    activity.peak_memory = buffer.number(folder, c"memory.peak");
+    [activity.limit_hits, activity.oom_kills] = buffer.keyed(folder, c"memory.events", ["max", "oom_kill"]);
+}
+
+/// What else only /metrics/cadvisor shows.
 pub fn rest(buffer: &mut Buffer, folder: BorrowedFd<'_>, sample: &mut Sample) {
-    sample.threads = buffer.number(folder, c"pids.current");
     sample.disks = disks(buffer.read(folder, c"io.stat").unwrap_or_default());
 }
 

@@ -53,10 +53,6 @@ impl Exchange {
         let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)?;
         // Closing then sends a reset, so that neither end nor the conntrack table keeps the socket in TIME_WAIT.
         sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
-        if !question.request.is_empty() {
-            // The handshake's last packet then carries the request. A kernel that refuses just sends one more.
-            let _ = sockopt::set_tcp_quickack(&socket, false);
-        }
         match net::connect(&socket, &question.address) {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(errno) => return Err(errno),

@@ -4,10 +4,11 @@ import asyncio
 import math
 import ssl
 
+from kubelet_rs._native import ReplyError
 from kubelet_rs.model.api import Container, Json
 from kubelet_rs.probes.checks import describe_failure
 from kubelet_rs.probes.client import fetch
-from kubelet_rs.probes.http import ReplyError, Request
+from kubelet_rs.probes.http import Request
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support import metrics
 from kubelet_rs.support.clock import format_duration

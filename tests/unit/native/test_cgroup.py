@@ -107,6 +107,26 @@ def test_a_limit_is_read_again_once_forgotten(tree):
     assert limit() == 128 * MIB
 
 
+@pytest.mark.parametrize("witness", ["cpu.stat", "memory.current"])
+def test_activity_is_read_again_as_soon_as_cpu_time_or_memory_use_moves(tree, witness):
+    cgroups, sweeper, folder = sampled()[2:], reader(tree), tree / f"cgroup{SAMPLE_CONTAINER}"
+
+    def after(count):
+        (folder / "pids.current").write_text(f"{count}\n")
+        (folder / "cgroup.procs").write_text("5\n" * count)
+        (folder / "memory.events").write_text(f"max 0\noom_kill {count}\n")
+        (folder / "memory.stat").write_text(f"anon {count}\ninactive_file 0\n")
+        series = parse_metrics(b"".join(sweeper.cadvisor_metrics(cgroups, {})))
+        names = ("threads", "processes", "oom_events_total", "memory_rss")
+        return [values(series, f"container_{name}")[0] for name in names]
+
+    assert after(1) == [1, 1, 1, 1]
+    assert after(2) == [1, 1, 1, 2]
+    (folder / witness).write_text((folder / witness).read_text().replace("\n", "0\n", 1))
+    assert after(3) == [3, 3, 3, 3]
+    assert after(4) == [4, 4, 4, 4], "its descriptors were counted before it last ran"
+
+
 def test_the_first_cpu_rate_is_over_the_whole_life(tree):
     (entry,) = reader(tree).summarize([Cgroup("container", SAMPLE_CONTAINER, time.time() - 1000)], "now", False)
     assert entry["cpu"]["usageNanoCores"] == pytest.approx(2479801, rel=0.05)
