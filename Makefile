@@ -63,6 +63,7 @@ bench: cluster-tools $(AGENT)
 	$(TOOLS)/pytest bench/test_hot_paths.py
 	-tests/lab/compare $(AGENT)
 	-tests/lab/compare $(AGENT) --pods 750 --rounds 9
+	bench/scale/run turns --kubelet $(AGENT) --kubelet kubelet
 	-bench/scale/run churn --kubelet $(AGENT)
 	bench/scale/run grow --kubelet $(AGENT) | tee build/bench/kubelet-rs.jsonl
 	bench/scale/run grow --kubelet kubelet | tee build/bench/go.jsonl
