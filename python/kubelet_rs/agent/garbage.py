@@ -3,6 +3,10 @@
 A full collection visits every object of every pod while the event loop stands still. Python would make one whenever
 the heap has grown by a quarter. Here it is made only when the heap has grown by more than the pods explain, which is
 rare, since what belongs to a pod is freed without the collector. Young objects are collected as usual.
+
+Python returns memory only in whole arenas of 1 MiB, and a few scattered objects can hold on to many. Most of those are
+in its free lists, which only a full collection empties, and in its cache of attribute names. So that cache is emptied
+too, and a node with few pods, where a full collection is short, gets one after any work.
 """
 
 import asyncio
@@ -21,6 +25,9 @@ PERIOD = 60.0
 _UNEXPLAINED = 1.25
 _PODS_LIKE_THE_REST = 400
 """The agent without pods has as many objects as this many of them."""
+_FEW_PODS = 100
+
+_clear_caches: Callable[[], None] = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
 async def collect_when_needed(pods: Callable[[], int]) -> None:
@@ -33,9 +40,11 @@ async def collect_when_needed(pods: Callable[[], int]) -> None:
         known = density()
         while True:
             await asyncio.sleep(PERIOD)
-            if density() > known * _UNEXPLAINED:
+            _clear_caches()
+            has_worked = gc.get_count()[2] > 0
+            if density() > known * _UNEXPLAINED or (has_worked and pods() <= _FEW_PODS):
                 began = time.monotonic()
-                log.v(2, "Collected garbage", objects=gc.collect(), seconds=time.monotonic() - began)
+                log.v(3, "Collected garbage", objects=gc.collect(), seconds=time.monotonic() - began)
                 known = density()
             await in_thread(trim_heap)
     finally:
