@@ -173,11 +173,11 @@ class CgroupReader:
     def note_cpu(self, cgroups: Sequence[Cgroup]) -> int:
         """Read CPU times alone, as a base for later rates. Returns how many of the cgroups exist."""
 
-    def summarize(self, cgroups: Sequence[Cgroup], time: str, full: bool) -> list[dict[str, Any] | None]:
+    def summarize(self, cgroups: Sequence[Cgroup], time: str, full: bool) -> list[tuple[bytes, int] | None]:
         """The `cpu`, `memory` and `swap` of /stats/summary for each cgroup, or None if it is gone.
 
-        With `full`, also `io`, a container's count of `processes`, and the `network` of the root. A sandbox has
-        nothing but its `network`.
+        They are JSON without the outer braces. With `full` there is also `io` and the `network` of the root, and the
+        number is a container's count of processes. A sandbox has nothing but its `network`.
         """
 
     def resource_metrics(self, cgroups: Sequence[Cgroup], more: dict[str, str]) -> bytes:

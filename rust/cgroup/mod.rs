@@ -20,7 +20,7 @@ use std::sync::Mutex;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::PyBytes;
 
 pub use cadvisor::CadvisorPage;
 use sample::{Detail, Sample};
@@ -87,9 +87,8 @@ impl Cgroup {
 pub struct CgroupReader(Layout);
 
 impl CgroupReader {
-    /// What was read from each cgroup, in order; None for one that is gone.
     fn sweep<'a>(&self, py: Python<'_>, cgroups: &'a [Py<Cgroup>], detail: Detail) -> Vec<Option<Row<'a>>> {
-        py.detach(|| sweep::sweep(&self.0, cgroups, detail))
+        py.detach(|| sweep::sweep(&self.0, cgroups, detail, |cgroup, sample| (cgroup, Box::new(sample))))
     }
 }
 
@@ -107,14 +106,16 @@ impl CgroupReader {
         self.sweep(py, &cgroups, Detail::Cpu).iter().flatten().count()
     }
 
-    fn summarize<'py>(
+    fn summarize(
         &self,
+        py: Python<'_>,
         cgroups: Vec<Py<Cgroup>>,
-        time: &Bound<'py, PyString>,
+        time: &str,
         full: bool,
-    ) -> PyResult<Vec<Option<Bound<'py, PyDict>>>> {
-        let rows = self.sweep(time.py(), &cgroups, if full { Detail::Summary } else { Detail::Brief });
-        rows.iter().map(|row| row.as_ref().map(|(_, sample)| summary::entry(sample, time)).transpose()).collect()
+    ) -> Vec<Option<(Vec<u8>, u64)>> {
+        let (time, detail) = (summary::quoted(time), if full { Detail::Summary } else { Detail::Brief });
+        let show = |_, sample: Sample| (summary::entry(&sample, &time).into(), sample.activity.processes.unwrap_or(0));
+        py.detach(|| sweep::sweep(&self.0, &cgroups, detail, show))
     }
 
     fn resource_metrics<'py>(

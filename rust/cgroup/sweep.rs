@@ -14,7 +14,7 @@ use rustix::fs::CWD;
 use super::files::{Buffer, open_folder};
 use super::kept::{self, Kept, Slot};
 use super::sample::{Activity, Detail, Limits, Sample};
-use super::{Cgroup, Role, Row, process, v1, v2};
+use super::{Cgroup, Role, process, v1, v2};
 
 /// A CPU rate is measured over at least this long, so that two scrapes close together do not show noise.
 const RATE_WINDOW: Duration = Duration::from_secs(5);
@@ -79,10 +79,16 @@ impl Cgroup {
     }
 }
 
-pub fn sweep<'a>(layout: &Layout, cgroups: &'a [Py<Cgroup>], detail: Detail) -> Vec<Option<Row<'a>>> {
-    let work = |part: &'a [Py<Cgroup>]| -> Vec<Option<Row<'a>>> {
+/// What `finish` makes of each cgroup's sample, in order; None for one that is gone.
+pub fn sweep<'a, T: Send>(
+    layout: &Layout,
+    cgroups: &'a [Py<Cgroup>],
+    detail: Detail,
+    finish: impl Fn(&'a Cgroup, Sample) -> T + Sync,
+) -> Vec<Option<T>> {
+    let work = |part: &'a [Py<Cgroup>]| -> Vec<Option<T>> {
         let mut reader = Reader::new(layout, detail);
-        part.iter().map(|cgroup| Some((cgroup.get(), reader.as_mut()?.read(cgroup.get())?))).collect()
+        part.iter().map(|cgroup| Some(finish(cgroup.get(), reader.as_mut()?.read(cgroup.get())?))).collect()
     };
     let wanted = (cgroups.len() / CGROUPS_PER_THREAD).min(MOST_THREADS);
     // Threads contend for the table of open files, and cost a tenth more in all. Only a long sweep is worth that.
@@ -139,7 +145,7 @@ impl<'a> Reader<'a> {
         v1::Files { buffer: &mut self.buffer, scratch: &mut self.scratch, trees: &self.trees, path }
     }
 
-    fn read(&mut self, cgroup: &Cgroup) -> Option<Box<Sample>> {
+    fn read(&mut self, cgroup: &Cgroup) -> Option<Sample> {
         let path = Some(cgroup.path.trim_matches('/')).filter(|path| !path.is_empty()).unwrap_or(".");
         let allowance = if matches!(cgroup.role, Role::Pod | Role::Container) { self.allowance } else { 0 };
         let (mut history, root) = (cgroup.history(), Rc::clone(&self.root));
@@ -161,14 +167,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn sample(
-        &mut self,
-        cgroup: &Cgroup,
-        path: &str,
-        folder: BorrowedFd<'_>,
-        history: &mut History,
-    ) -> Option<Box<Sample>> {
-        let (detail, is_v2, mut sample) = (self.detail, self.layout.v2, Box::<Sample>::default());
+    fn sample(&mut self, cgroup: &Cgroup, path: &str, folder: BorrowedFd<'_>, history: &mut History) -> Option<Sample> {
+        let (detail, is_v2, mut sample) = (self.detail, self.layout.v2, Sample::default());
         if detail >= Detail::Summary {
             self.network(cgroup, folder, history, &mut sample);
         }

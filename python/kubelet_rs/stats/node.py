@@ -13,7 +13,12 @@ from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json
 from kubelet_rs.stats.disks import file_system
 from kubelet_rs.stats.from_runtime import RuntimeFigures
+from kubelet_rs.support import json
 from kubelet_rs.support.clock import format_time
+
+
+def read_figures(reader: CgroupReader, cgroups: list[Cgroup], now: str, full: bool) -> list[Json | None]:
+    return [json.loads(b"{%b}" % one[0]) if one else None for one in reader.summarize(cgroups, now, full)]
 
 
 def _file_system(path: str) -> Json:
@@ -46,7 +51,7 @@ class NodeFigures:
         """The root and the cgroups above and beside the pods', each once."""
 
     def summary(self, now: str, *, full: bool) -> Json:
-        root, *system = self._reader.summarize([self.root, *self._system.values()], now, full)
+        root, *system = read_figures(self._reader, [self.root, *self._system.values()], now, full)
         containers = [
             {"name": name, "startTime": self._own_start_time if name == "kubelet" else self._boot_time, **figures}
             for name, figures in zip(self._system, system, strict=True)
@@ -57,7 +62,7 @@ class NodeFigures:
 
     def brief(self, now: str) -> Json:
         """Only what eviction goes by, in the same form."""
-        root, pods = self._reader.summarize([self.root, self._system["pods"]], now, False)
+        root, pods = read_figures(self._reader, [self.root, self._system["pods"]], now, False)
         containers = [{"name": "pods", **pods}] if pods else []
         return {"systemContainers": containers, **(root or {}), **self._disks_and_pids(now)}
 

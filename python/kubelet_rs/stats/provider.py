@@ -11,7 +11,6 @@ import os
 import time
 from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from typing import Any, Literal, TypeVar
 
 from kubelet_rs._native import Cgroup, CgroupReader
@@ -25,8 +24,9 @@ from kubelet_rs.stats import series
 from kubelet_rs.stats.disks import Layout, Meters
 from kubelet_rs.stats.from_runtime import RuntimeFigures, resource_lines
 from kubelet_rs.stats.node import NodeFigures
-from kubelet_rs.stats.roster import Builder, PodEntry, Source, writable_layers
+from kubelet_rs.stats.roster import Builder, PodEntry, Source, cgroups_of, writable_layers
 from kubelet_rs.stats.summary import FileSystems, summarize_pods
+from kubelet_rs.support import json
 from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.pieces import batches, json_pieces, paced
 from kubelet_rs.support.sharing import SharedCalls
@@ -44,13 +44,8 @@ def _now() -> str:
     return format_time(time.time())
 
 
-def _cgroups(entries: Iterable[PodEntry], *, sandboxes: bool = False) -> list[Cgroup]:
-    return [
-        cgroup
-        for entry in entries
-        for cgroup in (entry.cgroup, entry.sandbox if sandboxes else None, *(one.cgroup for one in entry.containers))
-        if cgroup
-    ]
+def _decoded(pods: Iterable[list[bytes]]) -> list[Json]:
+    return [json.loads(pod) for some in pods for pod in some]
 
 
 class Stats:
@@ -84,7 +79,7 @@ class Stats:
         self._entries.pop(uid, None)
 
     async def _note_cpu(self) -> None:
-        cgroups = self._figures.cgroups + _cgroups(await self._roster())
+        cgroups = self._figures.cgroups + cgroups_of(await self._roster())
         await self._in_thread(lambda: self._reader.note_cpu(cgroups))
 
     async def _in_thread(self, call: Callable[[], T], *, urgent: bool = False) -> T:
@@ -123,16 +118,14 @@ class Stats:
             [one.id for one in containers if not one.cgroup or (layers and not one.layer)]
         )
 
-    def _pods(self, entries: Sequence[PodEntry], unseen: dict[str, Json], now: str, node: Json | None) -> list[Json]:
-        """In full if there is a `node` to take the file systems from."""
-        disks = (
-            None if node is None else FileSystems(node.get("fs", {}), node.get("runtime", {}).get("containerFs", {}))
-        )
-        return summarize_pods(self._reader, entries, unseen, now, disks)
+    def _pods(
+        self, entries: Sequence[PodEntry], unseen: dict[str, Json], disks: FileSystems | None
+    ) -> Iterator[list[bytes]]:
+        return (summarize_pods(self._reader, some, unseen, _now(), disks) for some in batches(entries))
 
     # Routes.
 
-    async def _summary(self, full: bool, finish: Callable[[Json, Iterator[list[Json]]], T]) -> T:
+    async def _summary(self, full: bool, finish: Callable[[Json, Iterator[list[bytes]]], T]) -> T:
         entries = await self._roster()
         work: list[Coroutine[Any, Any, None]] = []
         if full:
@@ -142,18 +135,17 @@ class Stats:
 
         def write() -> T:
             node = self._figures.summary(_now(), full=full)
-            return finish(node, (self._pods(some, unseen, _now(), node if full else None) for some in batches(entries)))
+            disks = FileSystems(node.get("fs", {}), node.get("runtime", {}).get("containerFs", {}))
+            return finish(node, self._pods(entries, unseen, disks if full else None))
 
         return await self._in_thread(write)
 
     async def summary(self, only_cpu_and_memory: bool = False) -> Json:
-        return await self._summary(
-            not only_cpu_and_memory, lambda node, pods: {"node": node, "pods": list(chain(*pods))}
-        )
+        return await self._summary(not only_cpu_and_memory, lambda node, pods: {"node": node, "pods": _decoded(pods)})
 
     async def summary_json(self, only_cpu_and_memory: bool = False) -> Iterable[bytes]:
-        def write(node: Json, pods: Iterator[list[Json]]) -> Iterable[bytes]:
-            return list(json_pieces({"node": node}, "pods", pods))
+        def write(node: Json, pods: Iterator[list[bytes]]) -> Iterable[bytes]:
+            return list(json_pieces({"node": node}, "pods", pods, b",".join))
 
         full = not only_cpu_and_memory
         return await self._long_pages.call(("summary", full), lambda: self._summary(full, write))
@@ -167,7 +159,7 @@ class Stats:
 
         def write() -> bytes:
             more = resource_lines((one for entry in entries for one in entry.containers), unseen)
-            return self._reader.resource_metrics([self._figures.root, *_cgroups(entries)], more)
+            return self._reader.resource_metrics([self._figures.root, *cgroups_of(entries)], more)
 
         return await self._in_thread(write)
 
@@ -180,7 +172,7 @@ class Stats:
 
         def write() -> Iterable[bytes]:
             more = series.machine(node_info, ["/", *self._figures.folders(), self._config.paths.pod_logs])
-            return self._reader.cadvisor_metrics(self._figures.cgroups + _cgroups(entries, sandboxes=True), more)
+            return self._reader.cadvisor_metrics(self._figures.cgroups + cgroups_of(entries, sandboxes=True), more)
 
         return await self._in_thread(write)
 
@@ -207,9 +199,8 @@ class Stats:
         # A pod's own cgroup tells its memory, so that a runtime that is short of memory itself is not waited for.
         unsure = entries if about == "disks" else [entry for entry in entries if not entry.cgroup]
         unseen = await self._unseen(unsure, layers=about == "disks")
-        pods = await self._in_thread(
-            lambda: self._pods(entries, unseen, _now(), None if about == "memory" else {}), urgent=about != "disks"
-        )
+        disks = None if about == "memory" else FileSystems({}, {})
+        pods = await self._in_thread(lambda: _decoded(self._pods(entries, unseen, disks)), urgent=about != "disks")
         return {pod["podRef"]["uid"]: pod for pod in pods}
 
     async def disk_layout(self) -> Layout:

@@ -6,7 +6,7 @@ with what they remember. Entries are not changed once built, so a thread may rea
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -82,6 +82,15 @@ class PodEntry:
         for volume in self.volumes.values():
             yield volume.meter
         yield self.hosts_file
+
+
+def cgroups_of(entries: Iterable[PodEntry], *, sandboxes: bool = False) -> list[Cgroup]:
+    return [
+        cgroup
+        for entry in entries
+        for cgroup in (entry.cgroup, entry.sandbox if sandboxes else None, *(one.cgroup for one in entry.containers))
+        if cgroup
+    ]
 
 
 def writable_layers() -> dict[str, str]:

@@ -1,12 +1,16 @@
-"""The pods' part of /stats/summary, from one sweep of their cgroups and the meters' last readings."""
+"""The pods' part of /stats/summary, from one sweep of their cgroups and the meters' last readings.
+
+The sweep gives its figures as members of a JSON object, already written, and they are spliced in as they are.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from kubelet_rs._native import CgroupReader
+from kubelet_rs._native import Cgroup, CgroupReader
 from kubelet_rs.model.api import Json
 from kubelet_rs.stats.from_runtime import summary_parts
-from kubelet_rs.stats.roster import PodEntry
+from kubelet_rs.stats.roster import ContainerEntry, PodEntry, cgroups_of
+from kubelet_rs.support import json
 
 _SUMMED = {
     "cpu": ("usageNanoCores", "usageCoreNanoSeconds"),
@@ -22,47 +26,57 @@ class FileSystems(NamedTuple):
     layers: Json
 
 
+def _spliced(fields: Json, *members: bytes) -> bytes:
+    """One object of both. `fields` must not be empty."""
+    return b",".join((json.dumps(fields)[:-1], *filter(None, members))) + b"}"
+
+
 def summarize_pods(
     reader: CgroupReader,
     entries: Sequence[PodEntry],
     from_runtime: Mapping[str, Json],
     now: str,
     file_systems: FileSystems | None,
-) -> list[Json]:
-    """Without `file_systems`, only CPU, memory and swap. Blocks."""
-    full = file_systems is not None
-    cgroups = [
-        cgroup
-        for entry in entries
-        for cgroup in (entry.cgroup, entry.sandbox if full else None, *(one.cgroup for one in entry.containers))
-        if cgroup
-    ]
-    swept = dict(zip(cgroups, reader.summarize(cgroups, now, full), strict=True))
+) -> list[bytes]:
+    """Each pod's JSON. Without `file_systems`, only CPU, memory and swap. Blocks."""
+    cgroups = cgroups_of(entries, sandboxes=file_systems is not None)
+    swept: dict[Cgroup | None, tuple[bytes, int] | None]
+    swept = dict(zip(cgroups, reader.summarize(cgroups, now, file_systems is not None), strict=True))
     pods = []
     for entry in entries:
-        containers, processes = [], 0
+        containers, texts, processes = [], [], 0
         for one in entry.containers:
             told = summary_parts(from_runtime.get(one.id))
-            layer = told.pop("rootfs", None)
-            figures = swept[one.cgroup] if one.cgroup else told
-            if not figures:  # it has just ended
+            container = _container(one, told.pop("rootfs", None), file_systems)
+            if figures := swept.get(one.cgroup):
+                processes += figures[1]
+                texts.append(_spliced(container, figures[0]))
+            elif told and not one.cgroup:
+                texts.append(json.dumps(container | told))
+            else:  # it has just ended
                 continue
-            processes += figures.pop("processes", 0)
-            container = {"name": one.name, "startTime": one.start_time, **figures}
-            if file_systems:
-                if layer := one.layer.reading if one.layer else layer:
-                    container["rootfs"] = file_systems.layers | layer
-                if logs := one.logs.reading:
-                    container["logs"] = file_systems.node | logs
             containers.append(container)
-        pod = {"podRef": entry.reference, "startTime": entry.start_time, "containers": containers}
-        pod |= (entry.cgroup and swept[entry.cgroup]) or _sums(containers, now)
+        pod = {"podRef": entry.reference, "startTime": entry.start_time}
+        own, network = swept.get(entry.cgroup), swept.get(entry.sandbox)
+        if not own:
+            pod |= _sums(list(map(json.loads, texts)), now)
         if file_systems:
-            pod |= (entry.sandbox and swept[entry.sandbox]) or {}
             pod |= _storage(entry, containers, file_systems.node)
             pod["process_stats"] = {"process_count": processes}
-        pods.append(pod)
+        listed = b'"containers":[%b]' % b",".join(texts)
+        pods.append(_spliced(pod, listed, own[0] if own else b"", network[0] if network else b""))
     return pods
+
+
+def _container(one: ContainerEntry, layer_told: Json | None, file_systems: FileSystems | None) -> Json:
+    """All but the figures of its cgroup."""
+    container: Json = {"name": one.name, "startTime": one.start_time}
+    if file_systems:
+        if layer := one.layer.reading if one.layer else layer_told:
+            container["rootfs"] = file_systems.layers | layer
+        if logs := one.logs.reading:
+            container["logs"] = file_systems.node | logs
+    return container
 
 
 def _sums(containers: Sequence[Json], now: str) -> Json:

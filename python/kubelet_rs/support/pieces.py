@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from kubelet_rs.support import json
@@ -28,11 +28,20 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[at : at + BATCH] for at in range(0, len(items), BATCH))
 
 
-def json_pieces(fields: Mapping[str, object], key: str, lists: Iterable[Sequence[object]]) -> Iterator[bytes]:
-    """An object of `fields`, and last under `key` all the lists as one."""
+def _encoded(items: Sequence[object]) -> bytes:
+    return json.dumps(items)[1:-1]
+
+
+def json_pieces(
+    fields: Mapping[str, object],
+    key: str,
+    lists: Iterable[Sequence[T]],
+    encode: Callable[[Sequence[T]], bytes] = _encoded,
+) -> Iterator[bytes]:
+    """An object of `fields`, and last under `key` all the lists as one. `encode` gives a list without its brackets."""
     yield json.dumps({**fields, key: []})[:-2]
     separator = b""
     for items in filter(None, lists):
-        yield separator + json.dumps(items)[1:-1]
+        yield separator + encode(items)
         separator = b","
     yield b"]}"
