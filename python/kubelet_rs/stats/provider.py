@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeVar
 
@@ -25,7 +25,7 @@ from kubelet_rs.stats.disks import Layout, Meters
 from kubelet_rs.stats.from_runtime import RuntimeFigures, resource_lines
 from kubelet_rs.stats.node import NodeFigures
 from kubelet_rs.stats.roster import Builder, PodEntry, Source, cgroups_of, writable_layers
-from kubelet_rs.stats.summary import FileSystems, summarize_pods
+from kubelet_rs.stats.summary import FileSystems, summarize_pods, sweep_pods
 from kubelet_rs.support import json
 from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.pieces import batches, json_pieces, paced
@@ -42,10 +42,6 @@ _EVICTION_MAX_AGE = 5.0
 
 def _now() -> str:
     return format_time(time.time())
-
-
-def _decoded(pods: Iterable[list[bytes]]) -> list[Json]:
-    return [json.loads(pod) for some in pods for pod in some]
 
 
 class Stats:
@@ -118,11 +114,6 @@ class Stats:
             [one.id for one in containers if not one.cgroup or (layers and not one.layer)]
         )
 
-    def _pods(
-        self, entries: Sequence[PodEntry], unseen: dict[str, Json], disks: FileSystems | None
-    ) -> Iterator[list[bytes]]:
-        return (summarize_pods(self._reader, some, unseen, _now(), disks) for some in batches(entries))
-
     # Routes.
 
     async def _summary(self, full: bool, finish: Callable[[Json, Iterator[list[bytes]]], T]) -> T:
@@ -131,17 +122,21 @@ class Stats:
         if full:
             meters = (meter for entry in entries for meter in entry.meters())
             work += self._runtime.refresh_disks(), self._meters.refresh(meters, _SCRAPE_PATIENCE)
-        unseen, _ = await asyncio.gather(self._unseen(entries, layers=full), asyncio.gather(*work))
+        sweep = self._in_thread(lambda: sweep_pods(self._reader, entries, _now(), full))
+        swept, unseen, _ = await asyncio.gather(sweep, self._unseen(entries, layers=full), asyncio.gather(*work))
 
         def write() -> T:
             node = self._figures.summary(_now(), full=full)
-            disks = FileSystems(node.get("fs", {}), node.get("runtime", {}).get("containerFs", {}))
-            return finish(node, self._pods(entries, unseen, disks if full else None))
+            disks = FileSystems(node.get("fs", {}), node.get("runtime", {}).get("containerFs", {})) if full else None
+            return finish(node, (summarize_pods(some, swept, unseen, _now(), disks) for some in batches(entries)))
 
         return await self._in_thread(write)
 
     async def summary(self, only_cpu_and_memory: bool = False) -> Json:
-        return await self._summary(not only_cpu_and_memory, lambda node, pods: {"node": node, "pods": _decoded(pods)})
+        return await self._summary(
+            not only_cpu_and_memory,
+            lambda node, pods: {"node": node, "pods": [json.loads(pod) for some in pods for pod in some]},
+        )
 
     async def summary_json(self, only_cpu_and_memory: bool = False) -> Iterable[bytes]:
         def write(node: Json, pods: Iterator[list[bytes]]) -> Iterable[bytes]:
@@ -200,8 +195,13 @@ class Stats:
         unsure = entries if about == "disks" else [entry for entry in entries if not entry.cgroup]
         unseen = await self._unseen(unsure, layers=about == "disks")
         disks = None if about == "memory" else FileSystems({}, {})
-        pods = await self._in_thread(lambda: _decoded(self._pods(entries, unseen, disks)), urgent=about != "disks")
-        return {pod["podRef"]["uid"]: pod for pod in pods}
+
+        def read() -> dict[str, Json]:
+            swept = sweep_pods(self._reader, entries, _now(), disks is not None)
+            pods = map(json.loads, summarize_pods(entries, swept, unseen, _now(), disks))
+            return {pod["podRef"]["uid"]: pod for pod in pods}
+
+        return await self._in_thread(read, urgent=about != "disks")
 
     async def disk_layout(self) -> Layout:
         def devices() -> list[int]:

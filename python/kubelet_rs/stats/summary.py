@@ -11,6 +11,9 @@ from kubelet_rs.model.api import Json
 from kubelet_rs.stats.from_runtime import summary_parts
 from kubelet_rs.stats.roster import ContainerEntry, PodEntry, cgroups_of
 from kubelet_rs.support import json
+from kubelet_rs.support.pieces import batches
+
+Swept = dict[Cgroup | None, tuple[bytes, int] | None]
 
 _SUMMED = {
     "cpu": ("usageNanoCores", "usageCoreNanoSeconds"),
@@ -31,24 +34,30 @@ def _spliced(fields: Json, *members: bytes) -> bytes:
     return b",".join((json.dumps(fields)[:-1], *filter(None, members))) + b"}"
 
 
+def sweep_pods(reader: CgroupReader, entries: Sequence[PodEntry], now: str, full: bool) -> Swept:
+    """Blocks."""
+    swept: Swept = {}
+    for some in batches(entries):
+        cgroups = cgroups_of(some, sandboxes=full)
+        swept.update(zip(cgroups, reader.summarize(cgroups, now, full), strict=True))
+    return swept
+
+
 def summarize_pods(
-    reader: CgroupReader,
     entries: Sequence[PodEntry],
+    swept: Swept,
     from_runtime: Mapping[str, Json],
     now: str,
     file_systems: FileSystems | None,
 ) -> list[bytes]:
-    """Each pod's JSON. Without `file_systems`, only CPU, memory and swap. Blocks."""
-    cgroups = cgroups_of(entries, sandboxes=file_systems is not None)
-    swept: dict[Cgroup | None, tuple[bytes, int] | None]
-    swept = dict(zip(cgroups, reader.summarize(cgroups, now, file_systems is not None), strict=True))
+    """Each pod's JSON. Without `file_systems`, only CPU, memory and swap. This uses up their part of `swept`."""
     pods = []
     for entry in entries:
         containers, texts, processes = [], [], 0
         for one in entry.containers:
             told = summary_parts(from_runtime.get(one.id))
             container = _container(one, told.pop("rootfs", None), file_systems)
-            if figures := swept.get(one.cgroup):
+            if figures := swept.pop(one.cgroup, None):
                 processes += figures[1]
                 texts.append(_spliced(container, figures[0]))
             elif told and not one.cgroup:
@@ -57,7 +66,7 @@ def summarize_pods(
                 continue
             containers.append(container)
         pod = {"podRef": entry.reference, "startTime": entry.start_time}
-        own, network = swept.get(entry.cgroup), swept.get(entry.sandbox)
+        own, network = swept.pop(entry.cgroup, None), swept.pop(entry.sandbox, None)
         if not own:
             pod |= _sums(list(map(json.loads, texts)), now)
         if file_systems:
