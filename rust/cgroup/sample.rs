@@ -16,7 +16,7 @@ pub enum Detail {
 /// Stands for "max" in a limit.
 pub const UNLIMITED: u64 = u64::MAX;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sample {
     /// When it was read, in milliseconds since the epoch.
     pub millis: u64,
@@ -29,6 +29,15 @@ pub struct Sample {
     pub disks: Vec<DiskIo>,
     pub interfaces: Option<Vec<Interface>>,
     pub activity: Activity,
+}
+
+/// CPU time and memory use. Even the shortest run adds to the first.
+pub type Used = [Option<u64>; 2];
+
+impl Sample {
+    pub fn used(&self) -> Used {
+        [self.cpu.usage, self.memory.usage]
+    }
 }
 
 /// The figures that stand still while none of the cgroup's processes runs. Times are in nanoseconds.
@@ -45,7 +54,7 @@ pub struct Activity {
 }
 
 /// Times are in nanoseconds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cpu {
     pub usage: Option<u64>,
     pub nano_cores: Option<u64>,
@@ -54,7 +63,7 @@ pub struct Cpu {
     pub throttled: Option<u64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Memory {
     pub usage: Option<u64>,
     pub rss: Option<u64>,
@@ -109,7 +118,7 @@ pub struct Pressure {
 
 pub type Device = (u64, u64);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct DiskIo {
     pub device: Device,
     pub operation: &'static str,
@@ -117,7 +126,7 @@ pub struct DiskIo {
     pub count: Option<u64>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Interface {
     pub name: String,
     /// Bytes, packets, errors and drops.

@@ -13,7 +13,7 @@ use rustix::fs::CWD;
 
 use super::files::{Buffer, open_folder};
 use super::kept::{self, Kept, Slot};
-use super::sample::{Activity, Detail, Limits, Sample};
+use super::sample::{Activity, Detail, Limits, Sample, Used};
 use super::{Cgroup, Role, process, v1, v2};
 
 /// A CPU rate is measured over at least this long, so that two scrapes close together do not show noise.
@@ -41,8 +41,10 @@ pub struct History {
     cpu: [Option<(Instant, u64)>; 2],
     /// The limits, until when they count, and whether all of them were read or only memory's.
     limits: Option<(Limits, Instant, bool)>,
-    /// The activity when the descriptors were last counted, with the CPU time and memory use just before.
-    activity: Option<(Activity, Instant, [Option<u64>; 2])>,
+    /// The activity when the descriptors were last counted, with what had been used just before.
+    activity: Option<(Activity, Instant, Used)>,
+    /// A sandbox's last sample.
+    last: Option<Box<Sample>>,
     network_pid: Option<u64>,
     folder: Slot,
     kept: Kept,
@@ -51,6 +53,11 @@ pub struct History {
 impl History {
     pub fn forget_limits(&mut self) {
         (self.limits, self.network_pid) = (None, None);
+    }
+
+    /// The last activity, if it still holds.
+    fn stillness(&self, used: Used, now: Instant) -> Option<Activity> {
+        self.activity.filter(|(_, at, then)| *then == used && now < *at + LONGEST_STILLNESS).map(|last| last.0)
     }
 
     /// Nanocores since an earlier reading; over the cgroup's whole life (`age`, in seconds) if there is none.
@@ -188,6 +195,13 @@ impl<'a> Reader<'a> {
         if detail == Detail::Cpu {
             return Some(sample);
         }
+        // Sandboxes are up to a third of all cgroups, and as a rule never run.
+        if let Some(last) = history.last.as_deref() {
+            let used = [sample.cpu.usage, self.buffer.number(folder, if is_v2 { v2::USAGE } else { v1::USAGE })];
+            if last.used() == used && history.stillness(used, now).is_some() {
+                return Some(Sample { millis: sample.millis, interfaces: sample.interfaces, ..last.clone() });
+            }
+        }
 
         sample.memory =
             (if is_v2 { v2::memory } else { v1::memory })(&mut self.buffer, &mut history.kept, folder, detail);
@@ -223,13 +237,14 @@ impl<'a> Reader<'a> {
         }
         if all {
             self.activity(cgroup, path, folder, history, &mut sample);
+            history.last =
+                (cgroup.role == Role::Sandbox).then(|| Box::new(Sample { interfaces: None, ..sample.clone() }));
         } else if detail == Detail::Summary && cgroup.role == Role::Container {
             sample.activity.processes = process::pids(&mut self.buffer, folder).map(|pids| pids.len() as u64);
         }
         Some(sample)
     }
 
-    /// Sandboxes never run, and are up to a third of all cgroups. Even the shortest run adds to the CPU time.
     fn activity(
         &mut self,
         cgroup: &Cgroup,
@@ -238,10 +253,8 @@ impl<'a> Reader<'a> {
         history: &mut History,
         sample: &mut Sample,
     ) {
-        let (now, used, activity) = (Instant::now(), [sample.cpu.usage, sample.memory.usage], &mut sample.activity);
-        if let Some((last, ..)) =
-            history.activity.filter(|(_, at, then)| *then == used && now < *at + LONGEST_STILLNESS)
-        {
+        let (now, used, activity) = (Instant::now(), sample.used(), &mut sample.activity);
+        if let Some(last) = history.stillness(used, now) {
             *activity = last;
             return;
         }

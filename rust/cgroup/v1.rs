@@ -1,11 +1,13 @@
 //! The files of cgroup v1, where each controller has a tree of its own.
 
+use std::ffi::CStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::files::{self, Buffer};
 use super::kept::Kept;
 use super::sample::{Activity, Cpu, Detail, Device, DiskIo, Limits, Memory, Sample, bounded};
 
+pub const USAGE: &CStr = c"memory.usage_in_bytes";
 /// USER_HZ is 100 on every architecture that Kubernetes runs on.
 const NANOS_PER_TICK: u64 = 10_000_000;
 const OPERATIONS: [&str; 6] = ["Read", "Write", "Sync", "Async", "Discard", "Total"];
@@ -102,7 +104,7 @@ pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, deta
         files::keyed_if(detail >= Detail::Brief, text, ["total_rss", "pgfault", "pgmajfault"]);
     let [cache, mapped, active_file] =
         files::keyed_if(detail == Detail::Everything, text, ["total_cache", "total_mapped_file", "total_active_file"]);
-    let usage = buffer.read_kept(&mut kept.memory_usage, kept.allowance, folder, c"memory.usage_in_bytes");
+    let usage = buffer.read_kept(&mut kept.memory_usage, kept.allowance, folder, USAGE);
     let usage = files::number_line(usage);
     let kernel = (detail == Detail::Everything).then(|| buffer.number(folder, c"memory.kmem.usage_in_bytes")).flatten();
     Memory { usage, rss, cache, mapped, kernel, swap, active_file, inactive_file, faults, major_faults }

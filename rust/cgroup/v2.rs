@@ -1,10 +1,13 @@
 //! The files of cgroup v2.
 
+use std::ffi::CStr;
 use std::os::fd::BorrowedFd;
 
 use super::files::{self, Buffer};
 use super::kept::Kept;
 use super::sample::{Activity, Cpu, Detail, DiskIo, Limits, Memory, Sample};
+
+pub const USAGE: &CStr = c"memory.current";
 
 pub fn cpu(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail, sample: &mut Sample) {
     let text = buffer.read_kept(&mut kept.cpu, kept.allowance, folder, c"cpu.stat");
@@ -18,7 +21,7 @@ pub fn cpu(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail:
 }
 
 pub fn memory(buffer: &mut Buffer, kept: &mut Kept, folder: BorrowedFd<'_>, detail: Detail) -> Memory {
-    let usage = files::number_line(buffer.read_kept(&mut kept.memory_usage, kept.allowance, folder, c"memory.current"));
+    let usage = files::number_line(buffer.read_kept(&mut kept.memory_usage, kept.allowance, folder, USAGE));
     let text = buffer.read_kept(&mut kept.memory_stat, kept.allowance, folder, c"memory.stat");
     let [inactive_file] = files::keyed(text, ["inactive_file"]);
     let [rss, cache, faults, major_faults] =

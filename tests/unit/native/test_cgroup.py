@@ -146,6 +146,27 @@ def test_a_sandbox_has_the_traffic_of_its_process(tree):
     assert entry == {"network": {"time": "now", **eth0, "interfaces": [eth0]}}
 
 
+@pytest.mark.parametrize("witness", ["cpu.stat", "memory.current"])
+def test_an_idle_sandbox_keeps_its_figures_but_for_its_traffic(tree, witness):
+    cgroups, sweeper, folder = sandbox_with(tree, NET_DEV), reader(tree), tree / f"cgroup{SAMPLE_CONTAINER}"
+
+    def after(count):
+        sandbox_with(tree, NET_DEV.replace(b"1612", b"%d" % count))
+        (folder / "memory.stat").write_text(f"anon {count}\ninactive_file 0\n")
+        series = parse_metrics(b"".join(sweeper.cadvisor_metrics(cgroups, {})))
+        names = ("network_receive_bytes_total", "memory_rss")
+        return [values(series, f"container_{name}")[0] for name in names], series.keys()
+
+    figures, names = after(1)
+    assert figures == [1, 1]
+    assert after(2) == ([2, 1], names)
+    before = (folder / witness).read_text()
+    (folder / witness).write_text(before.replace("\n", "0\n", 1))
+    assert after(3) == ([3, 3], names)
+    (folder / witness).write_text(before)
+    assert after(4) == ([4, 4], names)
+
+
 def test_any_name_of_an_interface_stays_text_in_the_summary(tree):
     chance, allowed = random.Random(1), bytes(set(range(1, 256)) - set(b"/: \t\n\v\f\r"))
     names = [b'e"},\\', *(b"e" + bytes(chance.choices(allowed, k=14)) for _ in range(200))]
