@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeVar
 
-from kubelet_rs._native import Cgroup, CgroupReader
+from kubelet_rs._native import CgroupReader
 from kubelet_rs.cgroups.manager import Cgroups
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Json
