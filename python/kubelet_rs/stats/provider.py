@@ -122,7 +122,7 @@ class Stats:
         if full:
             meters = (meter for entry in entries for meter in entry.meters())
             work += self._runtime.refresh_disks(), self._meters.refresh(meters, _SCRAPE_PATIENCE)
-        sweep = self._in_thread(lambda: sweep_pods(self._reader, entries, _now(), full))
+        sweep = self._in_thread(lambda: sweep_pods(self._reader, entries, full))
         swept, unseen, _ = await asyncio.gather(sweep, self._unseen(entries, layers=full), asyncio.gather(*work))
 
         def write() -> T:
@@ -197,7 +197,7 @@ class Stats:
         disks = None if about == "memory" else FileSystems({}, {})
 
         def read() -> dict[str, Json]:
-            swept = sweep_pods(self._reader, entries, _now(), disks is not None)
+            swept = sweep_pods(self._reader, entries, disks is not None)
             pods = map(json.loads, summarize_pods(entries, swept, unseen, _now(), disks))
             return {pod["podRef"]["uid"]: pod for pod in pods}
 

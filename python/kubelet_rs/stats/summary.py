@@ -3,6 +3,7 @@
 The sweep gives its figures as members of a JSON object, already written, and they are spliced in as they are.
 """
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from kubelet_rs.model.api import Json
 from kubelet_rs.stats.from_runtime import summary_parts
 from kubelet_rs.stats.roster import ContainerEntry, PodEntry, cgroups_of
 from kubelet_rs.support import json
+from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.pieces import batches
 
 Swept = dict[Cgroup | None, tuple[bytes, int] | None]
@@ -34,11 +36,11 @@ def _spliced(fields: Json, *members: bytes) -> bytes:
     return b",".join((json.dumps(fields)[:-1], *filter(None, members))) + b"}"
 
 
-def sweep_pods(reader: CgroupReader, entries: Sequence[PodEntry], now: str, full: bool) -> Swept:
-    """Blocks."""
+def sweep_pods(reader: CgroupReader, entries: Sequence[PodEntry], full: bool) -> Swept:
+    """Each batch has its own time, since readers work out rates from it. Blocks."""
     swept: Swept = {}
     for some in batches(entries):
-        cgroups = cgroups_of(some, sandboxes=full)
+        cgroups, now = cgroups_of(some, sandboxes=full), format_time(time.time())
         swept.update(zip(cgroups, reader.summarize(cgroups, now, full), strict=True))
     return swept
 
