@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::sync::{MutexGuard, PoisonError};
-use std::thread;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
+use std::{iter, thread};
 
 use pyo3::Py;
 use rustix::fs::CWD;
@@ -23,6 +23,7 @@ const SLOW_FIGURES: Duration = Duration::from_secs(30);
 /// A cgroup that has not run is still read in full after this, in case a process was changed from outside.
 const LONGEST_STILLNESS: Duration = Duration::from_secs(300);
 const CGROUPS_PER_THREAD: usize = 128;
+const CGROUPS_PER_TURN: usize = 16;
 /// The kernel serializes part of each read, so more threads gain little.
 const MOST_THREADS: usize = 4;
 
@@ -93,27 +94,33 @@ pub fn sweep<'a, T: Send>(
     detail: Detail,
     finish: impl Fn(&'a Cgroup, Sample) -> T + Sync,
 ) -> Vec<Option<T>> {
-    let work = |part: &'a [Py<Cgroup>]| -> Vec<Option<T>> {
-        let mut reader = Reader::new(layout, detail);
-        part.iter().map(|cgroup| Some(finish(cgroup.get(), reader.as_mut()?.read(cgroup.get())?))).collect()
-    };
-    let wanted = (cgroups.len() / CGROUPS_PER_THREAD).min(MOST_THREADS);
-    // Threads contend for the table of open files, and cost a tenth more in all. Only a long sweep is worth that.
-    if wanted < 2 || detail < Detail::Summary {
-        return work(cgroups);
-    }
-    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(wanted));
-    let (own, others) = cgroups.split_at(cgroups.len().div_ceil(threads));
-    thread::scope(|scope| {
-        let start = |part| (part, thread::Builder::new().spawn_scoped(scope, move || work(part)));
-        let helpers: Vec<_> = others.chunks(own.len()).map(start).collect();
-        let mut rows = work(own);
-        for (part, helper) in helpers {
-            // A node that is out of PIDs cannot start a thread, and needs its statistics all the more.
-            rows.extend(helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(|| work(part)));
+    let mut rows: Vec<_> = cgroups.iter().map(|_| None).collect();
+    // Threads take turns at the queue, since one cgroup with many processes can cost as much as all the rest.
+    let queue = Mutex::new(cgroups.chunks(CGROUPS_PER_TURN).zip(rows.chunks_mut(CGROUPS_PER_TURN)));
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+    let work = || {
+        let Some(mut reader) = Reader::new(layout, detail) else { return };
+        for (cgroup, row) in iter::from_fn(next).flat_map(|(cgroups, rows)| cgroups.iter().map(Py::get).zip(rows)) {
+            *row = reader.read(cgroup).map(|sample| finish(cgroup, sample));
         }
-        rows
-    })
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads(cgroups.len(), detail) {
+            // A node that is out of PIDs cannot start a thread, and needs its statistics all the more.
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    rows
+}
+
+/// Threads contend for the table of open files, and cost a tenth more in all. Only a long sweep is worth that.
+fn threads(cgroups: usize, detail: Detail) -> usize {
+    let wanted = (cgroups / CGROUPS_PER_THREAD).min(MOST_THREADS);
+    if wanted < 2 || detail < Detail::Summary {
+        return 1;
+    }
+    thread::available_parallelism().map_or(1, |cores| cores.get().min(wanted))
 }
 
 struct Reader<'a> {

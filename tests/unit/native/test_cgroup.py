@@ -128,6 +128,18 @@ def test_activity_is_read_again_as_soon_as_cpu_time_or_memory_use_moves(tree, wi
     assert after(4) == [4, 4, 4, 4], "its descriptors were counted before it last ran"
 
 
+def test_descriptors_are_summed_over_the_processes_that_are_still_there(tree):
+    (tree / f"cgroup{SAMPLE_CONTAINER}/cgroup.procs").write_text("5\n6\n7\n")
+    for pid, targets in {5: ["/dev/null", "socket:[1]", "pipe:[2]"], 7: ["socket:[3]", "/socket:"]}.items():
+        (tree / f"proc/{pid}/fd").mkdir(parents=True)
+        (tree / f"proc/{pid}/limits").write_text(f"Max open files  {pid}000  9000  files\n")
+        for number, target in enumerate(targets):
+            (tree / f"proc/{pid}/fd/{number}").symlink_to(target)
+    series = parse_metrics(b"".join(reader(tree).cadvisor_metrics(sampled()[2:], {})))
+    names = ("file_descriptors", "sockets", "ulimits_soft")
+    assert [values(series, f"container_{name}") for name in names] == [[5], [2], [5000]]
+
+
 def test_the_first_cpu_rate_is_over_the_whole_life(tree):
     (entry,) = read_figures(reader(tree), [Cgroup("container", SAMPLE_CONTAINER, time.time() - 1000)], "now", False)
     assert entry["cpu"]["usageNanoCores"] == pytest.approx(2479801, rel=0.05)
@@ -182,9 +194,10 @@ def test_labels_stay_text(tree):
     assert values(series, "container_memory_rss", image='a\\"b\\\\c\\nd') == [122880]
 
 
-def test_a_large_sweep_keeps_its_order(tree):
+@pytest.mark.parametrize("full", [False, True], ids=["one thread", "several threads"])
+def test_a_large_sweep_keeps_its_order(tree, full):
     paths = random.Random(1).choices([SAMPLE_POD, SAMPLE_CONTAINER, "/gone"], k=700)
-    entries = read_figures(reader(tree), [Cgroup("pod", path, 0) for path in paths], "now", False)
+    entries = read_figures(reader(tree), [Cgroup("pod", path, 0) for path in paths], "now", full)
     expected = {SAMPLE_POD: 5115904, SAMPLE_CONTAINER: 4857856, "/gone": None}
     assert [entry and entry["memory"]["workingSetBytes"] for entry in entries] == [expected[path] for path in paths]
 
