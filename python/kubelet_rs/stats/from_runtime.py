@@ -115,13 +115,19 @@ class RuntimeFigures:
 
     async def containers(self, ids: Collection[str]) -> dict[str, Json]:
         """CRI's ContainerStats by ID, for those that the runtime knows."""
-        now = time.monotonic()
-        known = self._containers = {key: entry for key, entry in self._containers.items() if now - entry[0] < MAX_AGE}
+        self._expire()
+        known = self._containers
         if missing := [key for key in ids if key not in known]:
             found = {one["attributes"]["id"]: one for one in await self._ask(missing) if one and one["attributes"]}
             known |= {key: (time.monotonic(), found.get(key)) for key in missing}
             self._containers |= known
+            # No further scrape may come, and these would hold on to much of the memory that this one took.
+            asyncio.get_running_loop().call_later(MAX_AGE * 1.1, self._expire)
         return {key: stats for key in ids if (stats := known[key][1])}
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        self._containers = {key: entry for key, entry in self._containers.items() if now - entry[0] < MAX_AGE}
 
     async def _ask(self, ids: list[str]) -> list[Json | None]:
         if len(ids) <= _MOST_SINGLE_CALLS:

@@ -237,3 +237,11 @@ async def test_many_unseen_containers_are_asked_for_in_one_list():
     cri = Runtime(ListContainerStats={"stats": [IN_A_VM | {"attributes": {"id": each}} for each in ids]})
     found = await RuntimeFigures(cri).containers([*ids, "gone"])
     assert (list(found), cri.calls) == (ids, [("ListContainerStats", None)])
+
+
+async def test_the_runtimes_figures_are_let_go_though_no_further_scrape_comes(monkeypatch):
+    monkeypatch.setattr("kubelet_rs.stats.from_runtime.MAX_AGE", 0.05)
+    figures = RuntimeFigures(Runtime(ContainerStats={"stats": IN_A_VM | {"attributes": {"id": "hidden"}}}))
+    assert list(await figures.containers(["hidden"])) == list(figures._containers) == ["hidden"]
+    await asyncio.sleep(0.1)
+    assert not figures._containers
