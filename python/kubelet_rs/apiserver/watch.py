@@ -2,6 +2,7 @@
 
 Events are parsed and delivered in the socket's callback, in order; the task only sleeps until its request ends. A watch
 that breaks is resumed from the last version seen, and the list is read again only when the server cannot do that.
+In a burst of changes, the server ends any watch that falls a few events behind, so such an end is no reason to pause.
 """
 
 import asyncio
@@ -89,7 +90,9 @@ class Watch:
                 if not self._version:
                     await self._list()
                     await asyncio.sleep(0)  # whoever waited for the list goes first, and may cancel us
-                await self._watch()
+                if await self._watch():
+                    self._backoff.reset()
+                    continue
             except ApiError as error:
                 if error.status not in (0, 429) or error.reason == "BadReply":
                     self._version = ""
@@ -116,11 +119,13 @@ class Watch:
         self._version, self._cached, self.error = str(version), False, None
         self._on_list(items)
 
-    async def _watch(self) -> None:
-        seconds = random.randrange(300, 600)
+    async def _watch(self) -> bool:
+        """Whether it got any further before the server ended it."""
+        since, seconds = self._version, random.randrange(300, 600)
         options = f"&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}"
-        path = f"{self._query}{options}&resourceVersion={quote(self._version)}"
+        path = f"{self._query}{options}&resourceVersion={quote(since)}"
         await self._client.stream(path, Lines(self._deliver).feed, timeout=seconds + 30)
+        return self._version != since
 
     def _deliver(self, line: bytes) -> None:
         event = parse_object(line)

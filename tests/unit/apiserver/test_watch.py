@@ -2,6 +2,7 @@ import pytest
 from fake_api import listing, thing, until
 
 from kubelet_rs.apiserver.watch import Informer, Lines, Watch
+from kubelet_rs.support.backoff import Backoff
 
 
 def test_lines_are_the_same_at_every_split():
@@ -41,6 +42,19 @@ async def test_a_watch_resumes_from_the_last_version_without_a_list(api, seen, e
         (await api.next()).fail(429)
     assert (await api.next()).query["resourceVersion"] == "15"
     assert seen == [[thing("a", 3)], ("ADDED", thing("b", 12))]
+
+
+@pytest.mark.parametrize("advancing", [True, False])
+async def test_only_a_watch_that_ends_without_news_is_followed_by_a_pause(api, seen, monkeypatch, advancing):
+    pauses = []
+    monkeypatch.setattr(Backoff, "next", lambda _: pauses.append(0) or 0)
+    (await api.next()).reply(listing())
+    for round_ in range(1, 9):
+        watch = await api.next()
+        watch.event("BOOKMARK", {"metadata": {"resourceVersion": str(10 + round_ * advancing)}})
+        watch.write(end=True)
+    assert (await api.next()).query["resourceVersion"] == ("18" if advancing else "10")
+    assert len(pauses) == (0 if advancing else 8)
 
 
 @pytest.mark.parametrize("fault", ["event", "status", "garbage"])
