@@ -37,11 +37,11 @@ async def collect_when_needed(pods: Callable[[], int]) -> None:
     usual = gc.get_threshold()
     gc.set_threshold(2000, 5, 1 << 30)
     try:
-        known = density()
+        known, before = density(), pods()
         while True:
             await asyncio.sleep(PERIOD)
             _clear_caches()
-            has_worked = gc.get_count()[2] > 0
+            has_worked, before = gc.get_count()[2] > 0 or pods() < before, pods()
             if density() > known * _UNEXPLAINED or (has_worked and pods() <= _FEW_PODS):
                 began = time.monotonic()
                 log.v(3, "Collected garbage", objects=gc.collect(), seconds=time.monotonic() - began)

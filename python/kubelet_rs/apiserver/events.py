@@ -1,14 +1,13 @@
 """Events on their way to the API server.
 
 Recording only appends to a bounded queue. One task sends them in order, after a short delay that keeps them out of the
-way of the work that they describe.
+way of the work that they describe. Those of a pod that is gone go last, and are the first to be dropped.
 """
 
 import asyncio
 import time
-from collections import deque
+from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.config.settings import Config
@@ -18,6 +17,7 @@ from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.events import Subject
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.sharing import ExpiringCache
+from kubelet_rs.support.spool import Spool
 from kubelet_rs.support.tasks import Waker
 
 log = get_logger(__name__)
@@ -31,7 +31,7 @@ _SIMILAR, _SIMILAR_SECONDS = 10, 600
 _EVENT_LIFE = 3600
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Series:
     """One Event object, and the repeats that it counts."""
 
@@ -85,13 +85,45 @@ class Correlator:
             history.allowances[kind] = TokenBucket(1 / _REFILL_SECONDS, _BURST)
         return series if not series.queued and history.allowances[kind].try_take() else None
 
-    def forget(self, pod_uid: str) -> None:
+    def forget(self, pod_uid: str) -> list[Series]:
+        """Returns the series that it had."""
+        history = self._objects.get(pod_uid)
         self._objects.discard(pod_uid)
+        return history.series.values() if history else []
 
 
-class _Waiting(NamedTuple):
-    due: float
-    series: Series
+class _Backlog:
+    """The series that wait to be written. Pods can come and go faster than that, so those of the gone are packed."""
+
+    def __init__(self) -> None:
+        self._due: OrderedDict[Series, float] = OrderedDict()
+        self._packed = Spool()
+
+    def __len__(self) -> int:
+        return len(self._due) + len(self._packed)
+
+    def add(self, series: Series) -> None:
+        if len(self) >= _MOST_KEPT:
+            dropped = self._unpack() if self._packed else self.take()[0]
+            dropped.queued = False
+            log.v(2, "Too many events are waiting; dropping an old one", reason=dropped.reason)
+        series.queued = True
+        self._due[series] = time.monotonic() + DELAY
+
+    def take(self) -> tuple[Series, float]:
+        """The next one, and when it is due."""
+        return self._due.popitem(last=False) if self._due else (self._unpack(), 0)
+
+    def pack(self, final: list[Series]) -> None:
+        for one in sorted(filter(self._due.__contains__, final), key=self._due.__getitem__):
+            del self._due[one]
+            self._packed.add((*one.subject,), one.kind, one.reason, one.message, one.first_nanos, one.last, one.count)
+
+    def _unpack(self) -> Series:
+        subject, *rest = self._packed.take()
+        series = Series(Subject(*subject), *rest)
+        series.created = series.count > 1  # its first write may have been in flight; a wrong guess costs one request
+        return series
 
 
 class EventSink:
@@ -101,7 +133,7 @@ class EventSink:
         self._client, self._node = client, config.node_name
         self._limit = TokenBucket(config.event_record_qps, config.event_burst)
         self._correlator = Correlator()
-        self._queue: deque[_Waiting] = deque()
+        self._backlog = _Backlog()
         self._waker = Waker()
 
     def normal(self, subject: Subject, reason: str, message: str) -> None:
@@ -112,26 +144,20 @@ class EventSink:
 
     def forget(self, pod_uid: str) -> None:
         """The pod is gone. Its events that still wait are sent."""
-        self._correlator.forget(pod_uid)
+        self._backlog.pack(self._correlator.forget(pod_uid))
 
     def _record(self, subject: Subject, kind: str, reason: str, message: str) -> None:
         log.v(3, "Event", object=f"{subject.namespace}/{subject.name}", type=kind, reason=reason, message=message)
         series = self._correlator.observe(subject, kind, reason, message.encode(errors="replace").decode())
-        if not series:
-            return
-        if len(self._queue) >= _MOST_KEPT:
-            dropped = self._queue.popleft().series
-            dropped.queued = False
-            log.v(2, "Too many events are waiting; dropping the oldest", reason=dropped.reason)
-        series.queued = True
-        self._queue.append(_Waiting(time.monotonic() + DELAY, series))
-        self._waker.wake()
+        if series:
+            self._backlog.add(series)
+            self._waker.wake()
 
     async def run(self) -> None:
         while True:
-            while not self._queue:
+            while not self._backlog:
                 await self._waker.wait()
-            due, series = self._queue.popleft()
+            series, due = self._backlog.take()
             if (wait := due - time.monotonic()) > 0:
                 await asyncio.sleep(wait)
             await self._limit.take()

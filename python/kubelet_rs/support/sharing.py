@@ -49,6 +49,10 @@ class ExpiringCache(Generic[T]):
         self._entries[key] = entry
         return entry[1]
 
+    def values(self) -> list[T]:
+        """Those that have expired may still be among them."""
+        return [value for _, value in self._entries.values()]
+
     def discard(self, key: Hashable) -> None:
         self._entries.pop(key, None)
 

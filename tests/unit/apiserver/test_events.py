@@ -1,3 +1,6 @@
+import gc
+import sys
+
 import pytest
 
 from kubelet_rs.apiserver import events
@@ -45,6 +48,53 @@ async def test_a_refused_event_is_dropped_and_one_that_met_an_outage_is_kept(api
     assert second.path == "/api/v1/namespaces/default/events"
     second.fail(503)
     assert (await api.next()).data == second.data
+
+
+async def written(api, count):
+    requests = []
+    for _ in range(count):
+        requests.append(await api.next())
+        requests[-1].reply({})
+    return requests
+
+
+async def test_the_events_of_a_pod_that_is_gone_are_sent_whole_and_in_order_after_the_others(api, sink):
+    sink.normal(POD, "Pulled", "before")
+    created = await api.next()
+    sink.warning(POD, "BackOff", "spät")
+    sink.normal(POD, "Pulled", "before")
+    sink.forget(POD.uid)
+    sink.warning(POD._replace(uid="other"), "BackOff", "spät")
+    created.reply({})
+    other, late, repeat = await written(api, 3)
+    assert other.json["involvedObject"]["uid"] == "other"
+    assert late.json["involvedObject"] == other.json["involvedObject"] | {"uid": "u"}
+    assert [late.json[key] for key in ("type", "reason", "message", "count")] == ["Warning", "BackOff", "spät", 1]
+    assert created.json["firstTimestamp"] <= late.json["firstTimestamp"] <= late.json["lastTimestamp"]
+    assert (repeat.method, repeat.json["count"]) == ("PATCH", 2)
+    assert repeat.path == f"{created.path}/{created.json['metadata']['name']}"
+
+
+async def test_a_full_backlog_drops_the_events_of_gone_pods_and_then_the_oldest(api, sink, monkeypatch):
+    monkeypatch.setattr(events, "_MOST_KEPT", 3)
+    for uid in ("oldest", "kept", "gone"):
+        sink.normal(POD._replace(uid=uid), "Started", "")
+    sink.forget("gone")
+    for uid in ("new", "newest"):
+        sink.normal(POD._replace(uid=uid), "Started", "")
+    assert [each.json["involvedObject"]["uid"] for each in await written(api, 3)] == ["kept", "new", "newest"]
+    sink.normal(POD._replace(uid="oldest"), "Started", "")
+    assert (await api.next()).json["count"] == 2
+
+
+async def test_the_waiting_events_of_gone_pods_are_no_objects(sink):
+    gc.collect()
+    before = sys.getallocatedblocks()
+    for number in range(4000):
+        sink.normal(POD._replace(uid=str(number)), "Started", "")
+        sink.forget(str(number))
+    gc.collect()
+    assert sys.getallocatedblocks() - before < 1000
 
 
 def test_the_tenth_similar_event_begins_a_combined_one():

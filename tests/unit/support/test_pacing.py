@@ -76,6 +76,11 @@ async def test_after_work_only_a_node_with_few_pods_is_collected_and_only_once(m
     assert await collections_during(monkeypatch, states, 1) == [(0, 300_000), (100, 375_000)]
 
 
+async def test_a_node_that_has_only_lost_pods_is_collected_once(monkeypatch):
+    states = (50, 330_000), (60, 336_000), (0, 300_000), (0, 300_000)
+    assert await collections_during(monkeypatch, states, 0) == [(0, 300_000)]
+
+
 async def test_names_that_only_the_attribute_cache_holds_are_freed(monkeypatch):
     monkeypatch.setattr(garbage, "PERIOD", 0)
     monkeypatch.setattr(garbage, "in_thread", lambda call: asyncio.sleep(0))
