@@ -93,6 +93,8 @@ class Eviction:
         """The grace period of each pod that has been evicted and is still there."""
         self._all_ended_by = 0.0
         self._last_notice: dict[str, float] = {}
+        self._limited: dict[str, bool] = {}
+        """Whether each pod has storage limits, none of which can change."""
 
     def gate(self, pod: Pod) -> Refusal | None:
         conditions = sorted(self._pressure.conditions)
@@ -227,18 +229,20 @@ class Eviction:
     # Pods' own limits.
 
     async def _watch_storage(self) -> None:
-        limited: dict[str, bool] = {}  # none of these limits can change
         while True:
             await asyncio.sleep(LONGEST_PAUSE)
-            pods = {uid_of(view.pod): view.pod for view in self._index.all() if view.active}
-            limited = {
-                uid: limited[uid] if uid in limited else not is_critical(pod) and storage.has_limits(pod)
-                for uid, pod in pods.items()
-            }
-            if watched := {uid for uid, has_limits in limited.items() if has_limits}:
-                count_layers = await self._stats.disk_layout() != "dedicated"
-                for uid, stats in (await self._stats.pod_figures(watched, "disks")).items():
-                    breach = storage.find_breach(pods[uid], stats, count_layers=count_layers)
-                    if breach and self._may_end(pods[uid], None):
-                        ending = Ending(REASON, breach.message, HARD_GRACE)
-                        self._scope.spawn(self._evict(pods[uid], breach.signal, ending), breach.signal)
+            await self._check_storage()
+
+    async def _check_storage(self) -> None:
+        pods, known = {uid_of(view.pod): view.pod for view in self._index.all() if view.active}, self._limited
+        self._limited = {
+            uid: known[uid] if uid in known else not is_critical(pod) and storage.has_limits(pod)
+            for uid, pod in pods.items()
+        }
+        if watched := {uid for uid, has_limits in self._limited.items() if has_limits}:
+            count_layers = await self._stats.disk_layout() != "dedicated"
+            for uid, stats in (await self._stats.pod_figures(watched, "disks")).items():
+                breach = storage.find_breach(pods[uid], stats, count_layers=count_layers)
+                if breach and self._may_end(pods[uid], None):
+                    ending = Ending(REASON, breach.message, HARD_GRACE)
+                    self._scope.spawn(self._evict(pods[uid], breach.signal, ending), breach.signal)

@@ -195,14 +195,18 @@ class PodManager:
             worker.retry()
 
     async def _resync(self) -> None:
-        """A guard against a missed wake-up, in batches that keep the loop responsive."""
+        """A guard against a missed wake-up."""
         while True:
             await asyncio.sleep(self._parts.config.sync_frequency)
-            for count, worker in enumerate([each for each in self._index.all() if each.active], 1):
-                worker.wake()
-                if count % 50 == 0:
-                    await asyncio.sleep(0.05)
+            await self._wake_all()
             self._resynced_at = time.monotonic()
+
+    async def _wake_all(self) -> None:
+        """In batches that keep the loop responsive."""
+        for count, worker in enumerate([each for each in self._index.all() if each.active], 1):
+            worker.wake()
+            if count % 50 == 0:
+                await asyncio.sleep(0.05)
 
     # Housekeeping.
 
@@ -217,15 +221,18 @@ class PodManager:
             if self._unheard:
                 continue
             self._stirred.clear()
-            paths, workers = self._parts.config.paths, self._index.workers
-            try:
-                present = {*await in_thread(cleanup.pod_folders, paths), *await self._parts.cgroups.list_pods()}
-                self._adopt_orphans({*present, *self.pleg.pod_uids()} - workers.keys())
-                await in_own_thread(cleanup.remove_stray_logs, paths, workers)
-            except (CgroupError, OSError) as error:
-                log.error("Cannot clean up after pods that are gone", err=error)
+            await self._remove_strays()
             self._limit_dead_containers()
             await asyncio.sleep(1)
+
+    async def _remove_strays(self) -> None:
+        paths, workers = self._parts.config.paths, self._index.workers
+        try:
+            present = {*await in_thread(cleanup.pod_folders, paths), *await self._parts.cgroups.list_pods()}
+            self._adopt_orphans({*present, *self.pleg.pod_uids()} - workers.keys())
+            await in_own_thread(cleanup.remove_stray_logs, paths, workers)
+        except (CgroupError, OSError) as error:
+            log.error("Cannot clean up after pods that are gone", err=error)
 
     def _limit_dead_containers(self) -> None:
         if (most := self._parts.config.maximum_dead_containers) < 0:

@@ -73,9 +73,12 @@ class Pinner:
     async def run(self) -> None:
         while True:
             await self.due.wait(self._period)
-            views = [view for view in self._index.all() if view.active]
-            running = [(view.pod["metadata"]["uid"], each) for view in views for each in view.runtime.running()]
-            self._applied = {each.id: self._applied.get(each.id, _cpus_of(each)) for _, each in running}
-            for uid, each in running:
-                if (cpus := self._wanted(uid, each.name)) and cpus != self._applied[each.id]:
-                    self._applied[each.id] = cpus if await _move(self._cri, each.id, {"cpuset_cpus": cpus}) else ""
+            await self._move_all()
+
+    async def _move_all(self) -> None:
+        views = [view for view in self._index.all() if view.active]
+        running = [(view.pod["metadata"]["uid"], each) for view in views for each in view.runtime.running()]
+        self._applied = {each.id: self._applied.get(each.id, _cpus_of(each)) for _, each in running}
+        for uid, each in running:
+            if (cpus := self._wanted(uid, each.name)) and cpus != self._applied[each.id]:
+                self._applied[each.id] = cpus if await _move(self._cri, each.id, {"cpuset_cpus": cpus}) else ""

@@ -116,7 +116,7 @@ class RuntimeFigures:
     async def containers(self, ids: Collection[str]) -> dict[str, Json]:
         """CRI's ContainerStats by ID, for those that the runtime knows."""
         self._expire()
-        known = self._containers
+        known = {key: self._containers[key] for key in ids if key in self._containers}
         if missing := [key for key in ids if key not in known]:
             found = {one["attributes"]["id"]: one for one in await self._ask(missing) if one and one["attributes"]}
             known |= {key: (time.monotonic(), found.get(key)) for key in missing}
@@ -124,6 +124,9 @@ class RuntimeFigures:
             # No further scrape may come, and these would hold on to much of the memory that this one took.
             asyncio.get_running_loop().call_later(MAX_AGE * 1.1, self._expire)
         return {key: stats for key in ids if (stats := known[key][1])}
+
+    def forget(self, container_id: str) -> None:
+        self._containers.pop(container_id, None)
 
     def _expire(self) -> None:
         now = time.monotonic()

@@ -72,7 +72,9 @@ class Stats:
 
     def forget(self, uid: str) -> None:
         """The pod is gone. Its entry would hold its memory and its cgroups' files until the next sweep."""
-        self._entries.pop(uid, None)
+        if entry := self._entries.pop(uid, None):
+            for container in entry.containers:
+                self._runtime.forget(container.id)
 
     async def _note_cpu(self) -> None:
         cgroups = self._figures.cgroups + cgroups_of(await self._roster())

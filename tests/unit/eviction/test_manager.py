@@ -1,5 +1,6 @@
 import asyncio
 import os
+import sys
 
 import pytest
 from resource_fakes import GIB, MIB, Index, Recorder, View, container, pod
@@ -196,6 +197,16 @@ async def test_a_pod_over_its_storage_limit_is_evicted_without_pressure(rig, iso
     assert await rig.settle() == evicted
     assert rig.conditions == []
     assert all(ending.disruption is None for _, ending in rig.endings)
+
+
+async def test_no_pod_is_held_between_two_checks_of_storage(rig):
+    rig.add("fits", container(limits={"ephemeral-storage": "4Mi"}), disk=4)
+    holders = sys.getrefcount(rig.index[0].pod)
+    rig.start()
+    await rig.settle()
+    assert rig.eviction._limited == {"fits": True}
+    afterwards = sys.getrefcount(rig.index[0].pod)
+    assert afterwards == holders
 
 
 async def test_the_gate_turns_away_by_condition(rig):

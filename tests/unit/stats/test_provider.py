@@ -232,6 +232,14 @@ async def test_nothing_of_a_forgotten_pod_is_kept(rig):
             await asyncio.sleep(0.01)
 
 
+async def test_the_runtimes_figures_of_a_forgotten_pod_are_let_go(rig):
+    rig.add(running("guest", "hidden"))
+    await rig.stats.resource_metrics()
+    assert list(rig.stats._runtime._containers) == ["hidden"]
+    rig.stats.forget(SAMPLE_UID)
+    assert not rig.stats._runtime._containers
+
+
 async def test_many_unseen_containers_are_asked_for_in_one_list():
     ids = [f"hidden-{number}" for number in range(200)]
     cri = Runtime(ListContainerStats={"stats": [IN_A_VM | {"attributes": {"id": each}} for each in ids]})
