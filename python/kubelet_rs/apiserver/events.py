@@ -1,10 +1,11 @@
 """Events on their way to the API server.
 
 Recording only appends to a bounded queue. One task sends them in order, after a short delay that keeps them out of the
-way of the work that they describe. Those of a pod that is gone go last, and are the first to be dropped.
+way of the work that they describe. Those of a pod that is gone yield to the others, and are dropped first.
 """
 
 import asyncio
+import math
 import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -111,8 +112,10 @@ class _Backlog:
         self._due[series] = time.monotonic() + DELAY
 
     def take(self) -> tuple[Series, float]:
-        """The next one, and when it is due."""
-        return self._due.popitem(last=False) if self._due else (self._unpack(), 0)
+        """The next one, and when it is due. Packed ones go whenever no other is due."""
+        if self._packed and next(iter(self._due.values()), math.inf) > time.monotonic():
+            return self._unpack(), 0
+        return self._due.popitem(last=False)
 
     def pack(self, final: list[Series]) -> None:
         for one in sorted(filter(self._due.__contains__, final), key=self._due.__getitem__):

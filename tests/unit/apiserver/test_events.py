@@ -75,6 +75,14 @@ async def test_the_events_of_a_pod_that_is_gone_are_sent_whole_and_in_order_afte
     assert repeat.path == f"{created.path}/{created.json['metadata']['name']}"
 
 
+async def test_the_events_of_a_gone_pod_do_not_wait_for_others_that_are_not_due(api, sink, monkeypatch):
+    monkeypatch.setattr(events, "DELAY", 3600)
+    for uid in ("live", "gone"):
+        sink.normal(POD._replace(uid=uid), "Started", "")
+    sink.forget("gone")
+    assert (await api.next()).json["involvedObject"]["uid"] == "gone"
+
+
 async def test_a_full_backlog_drops_the_events_of_gone_pods_and_then_the_oldest(api, sink, monkeypatch):
     monkeypatch.setattr(events, "_MOST_KEPT", 3)
     for uid in ("oldest", "kept", "gone"):
