@@ -13,6 +13,9 @@ from kube import Kubelet, wait_for
 from measure import PODS, SCRAPES, cpu_seconds, status_mib
 from simulated import Node
 
+SETTLING = 90
+"""Seconds. A fill leaves up to 4,096 events waiting, which go at 50 a second and are no part of a steady state."""
+
 
 def millicores(node, seconds, scrape=()):
     before, began = cpu_seconds(node.agent), time.monotonic()
@@ -54,7 +57,7 @@ def step(node, have, want, options, helper):
     node.fill([f"service-{number}" for number in range(have, want)], options.patience)
     took, used = time.monotonic() - began, cpu_seconds(node.agent) - before
     figures = {"pods": want, "fill_s": took, "fill_agent_cpu_s": used}
-    time.sleep(5)
+    time.sleep(SETTLING)
     figures["quiet_agent_millicores"] = millicores(node, options.seconds)
     figures["scraped_agent_millicores"] = millicores(node, options.seconds, SCRAPES)
     figures["rss_mib"] = status_mib(node.agent, "VmRSS")
@@ -70,7 +73,7 @@ def main():
     parser.add_argument("--kubelet", default="kubelet", help="the command to measure (default: the Go kubelet)")
     parser.add_argument("--pods", type=int, nargs="+", default=[250, 1000, 2500, 10_000])
     parser.add_argument("--rounds", type=int, default=9, help="samples of each latency")
-    parser.add_argument("--seconds", type=int, default=60, help="length of each steady window")
+    parser.add_argument("--seconds", type=int, default=60, help="length of each steady window; some jobs run every 60")
     parser.add_argument("--patience", type=int, default=600, help="seconds that a step's pods get to be Ready")
     options = parser.parse_args()
     helper = multiprocessing.get_context("fork").Pool(1)  # before there are threads
