@@ -78,9 +78,10 @@ class Statistics:
         return b""
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+def free_ports(*names):
+    """All are held at once, or the kernel might give the same one twice."""
+    with contextlib.ExitStack() as held:
+        return {name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names}
 
 
 class Rig:
@@ -95,7 +96,7 @@ class Rig:
         )
 
     async def start(self, **settings):
-        ports = {name: free_port() for name in ("port", "read_only_port", "healthz_port")}
+        ports = free_ports("port", "read_only_port", "healthz_port")
         base = Config(address="127.0.0.1", hostname_override="n", root_dir=str(self.folder), **ports)
         self.config = dataclasses.replace(base, authentication_x509_client_ca_file="ca.crt", **settings)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
