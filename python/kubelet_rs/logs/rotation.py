@@ -72,15 +72,18 @@ class LogRotator:
         views = list(self._index.all())
         runtimes = [view.runtime async for some in paced(batches(views)) for view in some]
         if runtimes != self._runtimes:
-            known, to_monotonic, self._runtimes = self._logs, time.monotonic() - time.time(), runtimes
-            self._logs = {
-                instance.id: known.get(instance.id)
-                or _Log(instance.id, instance.log_path, instance.started_at + to_monotonic)
-                async for runtime in paced(runtimes)
-                for instance in runtime.instances
-                if instance.running and instance.log_path
-            }
+            await self._follow(runtimes)
         return list(self._logs.values())
+
+    async def _follow(self, runtimes: list[PodRuntime]) -> None:
+        """Looks only into those that have been replaced."""
+        old, new = (dict(zip(map(id, some), some, strict=True)) for some in (self._runtimes, runtimes))
+        self._runtimes, to_monotonic = runtimes, time.monotonic() - time.time()
+        known = {one.id: self._logs.pop(one.id, None) for key in old.keys() - new.keys() for one in old[key].running()}
+        async for key in paced(new.keys() - old.keys()):
+            for one in new[key].running():
+                if one.log_path:
+                    self._logs[one.id] = known.get(one.id) or _Log(one.id, one.log_path, one.started_at + to_monotonic)
 
     def _time_to_check(self, each: _Log) -> float:
         return max((self._max_size - each.size) / each.rate, _SOONEST) if each.rate else self._interval
