@@ -36,6 +36,7 @@ from kubelet_rs.stats.provider import Stats, Topic
 from kubelet_rs.support import metrics
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Scope, Waker
 
 log = get_logger(__name__)
@@ -234,10 +235,10 @@ class Eviction:
             await self._check_storage()
 
     async def _check_storage(self) -> None:
-        pods, known = {uid_of(view.pod): view.pod for view in self._index.all() if view.active}, self._limited
+        pods = {uid_of(view.pod): view.pod async for view in paced(list(self._index.all())) if view.active}
         self._limited = {
-            uid: known[uid] if uid in known else not is_critical(pod) and storage.has_limits(pod)
-            for uid, pod in pods.items()
+            uid: self._limited[uid] if uid in self._limited else not is_critical(pod) and storage.has_limits(pod)
+            async for uid, pod in paced(pods.items())
         }
         if watched := {uid for uid, has_limits in self._limited.items() if has_limits}:
             count_layers = await self._stats.disk_layout() != "dedicated"

@@ -23,7 +23,7 @@ from kubelet_rs.support import metrics
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import in_thread
-from kubelet_rs.transport.rpc import RpcError, decode
+from kubelet_rs.transport.rpc import RpcError, decode_items
 
 log = get_logger(__name__)
 
@@ -148,16 +148,15 @@ class ImageCollector:
     async def _used_by_runtime(self) -> set[str]:
         sandboxes, listed = await list_everything(self._cri, self._uids)
         ready = [
-            one
-            for one in decode("runtime.v1.ListPodSandboxResponse", sandboxes)["items"]
+            (one["created_at"], one["id"])
+            async for one in decode_items("runtime.v1.ListPodSandboxResponse", "items", sandboxes)
             if one["state"] == "SANDBOX_READY"
         ]
-        newest = max(ready, key=lambda sandbox: sandbox["created_at"])["id"] if ready else ""
+        newest = max(ready)[1] if ready else ""
         self._sandbox_image = await sandbox_image(self._cri, newest) or self._sandbox_image
-        containers = decode("runtime.v1.ListContainersResponse", listed)["containers"]
         names = {
             name
-            for container in containers
+            async for container in decode_items("runtime.v1.ListContainersResponse", "containers", listed)
             for name in (container["image_id"], container["image_ref"], (container["image"] or {}).get("image", ""))
         }
         return names | set(map(_full_name, names))

@@ -15,8 +15,7 @@ from kubelet_rs.runtime.sandbox_image import sandbox_image
 from kubelet_rs.stats.roster import ContainerEntry
 from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.logging import get_logger
-from kubelet_rs.support.pieces import paced
-from kubelet_rs.transport.rpc import RpcError, decode_in_pieces
+from kubelet_rs.transport.rpc import RpcError, decode_items
 
 log = get_logger(__name__)
 
@@ -137,8 +136,7 @@ class RuntimeFigures:
             return await asyncio.gather(*map(self._ask_one, ids))
         try:
             reply = await self._cri.call_raw("ListContainerStats", timeout=_LIST_TIMEOUT)
-            pieces = decode_in_pieces("runtime.v1.ListContainerStatsResponse", reply)
-            return [one async for piece in paced(pieces) for one in piece["stats"]]
+            return [one async for one in decode_items("runtime.v1.ListContainerStatsResponse", "stats", reply)]
         except RpcError as error:
             log.warning("The runtime gave no statistics", err=error)
             return []

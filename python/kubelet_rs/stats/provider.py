@@ -77,8 +77,8 @@ class Stats:
                 self._runtime.forget(container.id)
 
     async def _note_cpu(self) -> None:
-        cgroups = self._figures.cgroups + cgroups_of(await self._roster())
-        await self._in_thread(lambda: self._reader.note_cpu(cgroups))
+        entries = await self._roster()
+        await self._in_thread(lambda: self._reader.note_cpu(self._figures.cgroups + cgroups_of(entries)))
 
     async def _in_thread(self, call: Callable[[], T], *, urgent: bool = False) -> T:
         return await asyncio.wrap_future((self._urgent_thread if urgent else self._scrape_thread).submit(call))

@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # read at import; fork handlers would stall subprocesses
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -13,6 +13,7 @@ import grpc.aio
 
 from kubelet_rs import _native
 from kubelet_rs.model.api import Json
+from kubelet_rs.support.pieces import paced
 
 MAX_MESSAGE = 16 << 20
 _OPTIONS = (
@@ -90,11 +91,12 @@ def decode(message: str, data: bytes) -> Json:
         raise RpcError("INTERNAL", f"unreadable reply: {error}") from None
 
 
-def decode_in_pieces(message: str, data: bytes) -> Iterator[Json]:
-    """As `decode`, with 64 items of the reply's list in each."""
+async def decode_items(message: str, field: str, data: bytes) -> AsyncIterator[Json]:
+    """As `decode(message, data)[field]`, for a list that grows with the node. Other tasks run meanwhile."""
     try:
-        for piece in _native.split(data, 64):
-            yield _native.decode(message, piece)
+        async for piece in paced(_native.split(data, 64)):
+            for item in _native.decode(message, piece)[field]:
+                yield item
     except ValueError as error:
         raise RpcError("INTERNAL", f"unreadable reply: {error}") from None
 
