@@ -6,6 +6,7 @@ mod cgroup;
 mod checksum;
 mod fs;
 mod heap;
+mod json;
 mod pleg;
 mod probe;
 mod wire;
@@ -23,6 +24,8 @@ mod _native {
     };
     #[pymodule_export]
     use crate::heap::{share_heap, trim_heap};
+    #[pymodule_export]
+    use crate::json::item_spans;
     #[pymodule_export]
     use crate::pleg::{Pleg, event_subject};
     #[pymodule_export]

@@ -18,6 +18,7 @@ from machine import (
     MIB,
     NODE_PATH,
     alive,
+    api_down,
     assert_released,
     conditions,
     cri,
@@ -58,6 +59,28 @@ def assert_undisturbed(ns, before, records):
     after = ns.get("pods", before["metadata"]["name"])
     assert (after["metadata"]["uid"], alive(before)) == (before["metadata"]["uid"], records)
     assert (identities(after), conditions(after)["Ready"]) == (identities(before), conditions(before)["Ready"])
+
+
+def test_what_changed_while_the_watch_was_lost_is_caught_up_from_a_long_list(kubelet, api, ns):
+    padding = {"annotations": {"padding": '"],[{' * 25_000}}
+    padded = (pod(name) | {"metadata": {"name": name, **padding}} for name in ("steady", "expiring", "doomed"))
+    steady, expiring, doomed = (ns.start(item) for item in padded)
+    records = alive(steady)
+    kubelet.process.send_signal(signal.SIGSTOP)
+    try:
+        ns.create("configmaps", {"metadata": {"name": "later"}})  # so that the watch's version is too old to resume
+        with api_down(api):
+            pass
+        expiring["spec"]["activeDeadlineSeconds"] = 1
+        api.call("PUT", f"{ns.path}/pods/expiring", expiring | {"metadata": ns.get("pods", "expiring")["metadata"]})
+        api.call("DELETE", f"{ns.path}/pods/doomed?gracePeriodSeconds=0")
+        ns.create("pods", pod("late"))
+    finally:
+        kubelet.process.send_signal(signal.SIGCONT)
+    ns.until("late", condition, "the new pod to be ready", 90)
+    ns.until("expiring", lambda item: item["status"].get("reason") == "DeadlineExceeded", "the deadline", 90)
+    assert_released(doomed)
+    assert_undisturbed(ns, steady, records)
 
 
 def test_a_frozen_runtime_costs_no_pod_and_its_backlog_runs_once(api, ns):

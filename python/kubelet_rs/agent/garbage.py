@@ -2,7 +2,10 @@
 
 A full collection visits every object of every pod while the event loop stands still. Python would make one whenever
 the heap has grown by a quarter. Here it is made only when the heap has grown by more than the pods explain, which is
-rare, since what belongs to a pod is freed without the collector. Young objects are collected as usual.
+rare, since what belongs to a pod is freed without the collector.
+
+Python collects young objects only when more have been made than freed. A quiet node replaces its objects one for one,
+so the young would pile up, and the next burst of work would stop to visit them all. So a timer collects them too.
 
 Python returns memory only in whole arenas of 1 MiB, and a few scattered objects can hold on to many. Most of those are
 in its free lists, which only a full collection empties, and in its cache of attribute names. So that cache is emptied
@@ -22,6 +25,7 @@ from kubelet_rs.support.tasks import in_thread
 log = get_logger(__name__)
 
 PERIOD = 60.0
+_YOUNG_TURNS = 12
 _UNEXPLAINED = 1.25
 _PODS_LIKE_THE_REST = 400
 """The agent without pods has as many objects as this many of them."""
@@ -39,7 +43,10 @@ async def collect_when_needed(pods: Callable[[], int]) -> None:
     try:
         known, before = density(), pods()
         while True:
-            await asyncio.sleep(PERIOD)
+            for _ in range(_YOUNG_TURNS):
+                await asyncio.sleep(PERIOD / _YOUNG_TURNS)
+                if pods() > _FEW_PODS:
+                    gc.collect(1)
             _clear_caches()
             has_worked, before = gc.get_count()[2] > 0 or pods() < before, pods()
             if density() > known * _UNEXPLAINED or (has_worked and pods() <= _FEW_PODS):

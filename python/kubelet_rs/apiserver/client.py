@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from kubelet_rs.model.api import Json
 from kubelet_rs.support import json, metrics
 from kubelet_rs.support.backoff import Backoff, TokenBucket, jitter
+from kubelet_rs.support.pieces import loads_in_pieces
 from kubelet_rs.transport.exchange import Exchange, Fields, Sink, TransportError
 from kubelet_rs.transport.pool import Pool
 
@@ -52,14 +53,18 @@ class Credentials(Protocol):
         """The server answered 401 to a request with this token."""
 
 
+def _as_object(parsed: object, data: bytes) -> Json:
+    if not isinstance(parsed, dict):
+        raise ApiError(0, "BadReply", f"the API server's reply is not a JSON object: {data[:100]!r}")
+    return parsed
+
+
 def parse_object(data: bytes) -> Json:
     try:
         parsed = json.loads(data)
     except ValueError:
         parsed = None
-    if not isinstance(parsed, dict):
-        raise ApiError(0, "BadReply", f"the API server's reply is not a JSON object: {data[:100]!r}")
-    return parsed
+    return _as_object(parsed, data)
 
 
 def without_managed_fields(item: Json) -> Json:
@@ -107,6 +112,15 @@ class ApiClient:
 
     async def get(self, path: str, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True) -> Json:
         return await self._call("GET", path, None, _JSON, timeout, urgent, parse)
+
+    async def get_list(self, path: str, *, timeout: float, urgent: bool) -> Json:
+        """As `get`, but other tasks run while a long reply is parsed."""
+        reply = await self._fetch("GET", path, self._fields, b"", timeout, urgent)
+        try:
+            parsed = await loads_in_pieces(reply)
+        except ValueError:
+            parsed = None
+        return _as_object(parsed, reply)
 
     async def post(
         self, path: str, body: object, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
@@ -158,15 +172,20 @@ class ApiClient:
         fields, data = self._fields, b""
         if body is not None:
             fields, data = (*fields, ("content-type", content_type)), json.dumps(body)
+        reply = await self._fetch(method, path, fields, data, timeout, urgent, ahead=ahead)
+        return without_managed_fields(parse_object(reply)) if parse and reply else {}
+
+    async def _fetch(
+        self, method: str, path: str, fields: Fields, data: bytes, timeout: float, urgent: bool, *, ahead: bool = False
+    ) -> bytes:
         began = time.monotonic()
         if not urgent and not self._limit.try_take():
             await self._limit.take(ahead=ahead)
             _held.labels(self._host, method).observe(time.monotonic() - began)
         try:
-            reply = await self._request(method, path, fields, data, timeout)
+            return await self._request(method, path, fields, data, timeout)
         finally:
             _seconds_of(self._host, method).observe(time.monotonic() - began)
-        return without_managed_fields(parse_object(reply)) if parse and reply else {}
 
     async def _request(
         self, method: str, path: str, fields: Fields, body: bytes, timeout: float, sink: Sink | None = None

@@ -16,6 +16,7 @@ from kubelet_rs.apiserver.client import without_managed_fields as slimmed
 from kubelet_rs.model.api import Json
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Waker
 
 log = get_logger(__name__)
@@ -56,6 +57,9 @@ def _checked(item: object) -> Json:
 class Watch:
     """`on_event` gets ADDED, MODIFIED or DELETED, and the object.
 
+    `on_list` gets a whole list in one turn of the event loop. Work that can be spread over several belongs in
+    `prepare`, through which each listed object goes first.
+
     Lists are consistent reads, so that a lagging server never takes the node back in time. With `cached`, the first
     may come from the server's cache instead, which is quicker. `patience` is the longest wait between attempts.
     """
@@ -68,12 +72,13 @@ class Watch:
         on_list: Callable[[list[Json]], None],
         on_event: Callable[[str, Json], None],
         *,
+        prepare: Callable[[Json], Json] = lambda item: item,
         cached: bool = False,
         patience: float = 5.0,
     ) -> None:
         self._client, self._path, self._on_list, self._on_event = client, path, on_list, on_event
         self._query = f"{path}{'&' if '?' in path else '?'}fieldSelector={quote(field_selector)}"
-        self._cached = cached
+        self._prepare, self._cached = prepare, cached
         self._version = ""
         self._backoff = Backoff(0.1, patience)
         self._waker = Waker()
@@ -111,11 +116,13 @@ class Watch:
     async def _list(self) -> None:
         path = self._query + ("&resourceVersion=0" if self._cached else "")
         # One object's first list is on the way to a pod's start, and is no more work for the server than a watch.
-        reply = await despite_authorizer_lag(lambda: self._client.get(path, timeout=_LIST_TIMEOUT, urgent=self._cached))
+        reply = await despite_authorizer_lag(
+            lambda: self._client.get_list(path, timeout=_LIST_TIMEOUT, urgent=self._cached)
+        )
         version, items = _checked(reply)["metadata"].get("resourceVersion"), reply.get("items", 0)
         if not version or not isinstance(items, list | None):  # anything else must not pass for an empty list
             raise ApiError(0, "BadReply", "the API server's reply is not a list")
-        items = [_checked(item) for item in items or ()]
+        items = [self._prepare(_checked(item)) async for item in paced(items or ())]
         self._version, self._cached, self.error = str(version), False, None
         self._on_list(items)
 

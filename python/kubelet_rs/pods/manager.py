@@ -6,6 +6,7 @@ only after its own source has been heard from, or all of them where its source i
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Collection, Iterable, Sequence
 
@@ -34,6 +35,7 @@ _HOUSEKEEPING = 60.0
 _MIRROR_PATIENCE = 3.0
 _LONGEST_GRACE = 3600
 _STALLED = 300.0
+_RESYNC_SHARES = 12
 _orphans = metrics.counter("kubelet_orphaned_runtime_pods_total", "Pods found on the node that no source has.")
 
 
@@ -93,6 +95,10 @@ class PodManager:
             self._adopt_orphans(uid for uid, found in self.found.items() if found.source == source or not self._unheard)
             self._mirrors.look_again()
             self._housekeeping.wake()
+
+    def refresh(self, pod: Pod) -> None:
+        if uid_of(pod) in self._index.workers:
+            self.put(pod)
 
     def put(self, pod: Pod) -> None:
         worker = self._index.workers.get(uid_of(pod))
@@ -195,15 +201,16 @@ class PodManager:
             worker.retry()
 
     async def _resync(self) -> None:
-        """A guard against a missed wake-up."""
-        while True:
-            await asyncio.sleep(self._parts.config.sync_frequency)
-            await self._wake_all()
+        """A guard against a missed wake-up. One share of the pods at a time, since a round makes young objects."""
+        for share in itertools.cycle(range(_RESYNC_SHARES)):
+            await asyncio.sleep(self._parts.config.sync_frequency / _RESYNC_SHARES)
+            await self._wake_share(share)
             self._resynced_at = time.monotonic()
 
-    async def _wake_all(self) -> None:
-        """In batches that keep the loop responsive."""
-        for count, worker in enumerate([each for each in self._index.all() if each.active], 1):
+    async def _wake_share(self, share: int) -> None:
+        """In batches, so that a pod with real news does not queue behind them all."""
+        due = (each for uid, each in self._index.workers.items() if hash(uid) % _RESYNC_SHARES == share)
+        for count, worker in enumerate([each for each in due if each.active], 1):
             worker.wake()
             if count % 50 == 0:
                 await asyncio.sleep(0.05)

@@ -121,6 +121,8 @@ class Worker:
         return news and idle and kind == DIED and not self.grace
 
     def update(self, pod: Pod) -> None:
+        if pod is self._asked:
+            return
         old, meta = self._asked, pod["metadata"]
         meta["annotations"][SEEN] = old["metadata"]["annotations"][SEEN]
         pod["status"] = self.publisher.compact(pod["status"])

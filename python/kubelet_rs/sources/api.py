@@ -19,11 +19,15 @@ def _marked(item: Json) -> Pod:
 
 
 async def follow_api(client: ApiClient, node_name: str, sink: Sink) -> None:
+    def prepare(item: Json) -> Json:
+        sink.refresh(_marked(item))
+        return item
+
     def listed(items: list[Json]) -> None:
         items.sort(key=lambda item: item["metadata"].get("creationTimestamp", ""))
-        sink.replace(API, [_marked(item) for item in items])
+        sink.replace(API, cast(list[Pod], items))
 
     def changed(kind: str, item: Json) -> None:
         (sink.delete if kind == "DELETED" else sink.put)(_marked(item))
 
-    await Watch(client, "/api/v1/pods", f"spec.nodeName={node_name}", listed, changed).run()
+    await Watch(client, "/api/v1/pods", f"spec.nodeName={node_name}", listed, changed, prepare=prepare).run()

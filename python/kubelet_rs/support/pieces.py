@@ -3,15 +3,18 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from kubelet_rs._native import item_spans
 from kubelet_rs.support import json
+from kubelet_rs.support.tasks import in_thread
 
 T = TypeVar("T")
 
 BATCH = 256
 TURN = 0.002
 """Seconds of work after which the event loop gets a turn."""
+JSON_PIECE = 128 << 10
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -26,6 +29,19 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[at : at + BATCH] for at in range(0, len(items), BATCH))
+
+
+async def loads_in_pieces(text: bytes) -> Any:
+    """As `json.loads`, for an object whose list `items` may be long."""
+    spans = await in_thread(item_spans, text, JSON_PIECE) if len(text) > JSON_PIECE else []
+    if len(spans) < 2:
+        return json.loads(text)
+    whole = json.loads(text[: spans[0][0]] + text[spans[-1][1] :])
+    async for start, end in paced(spans):
+        if not (some := json.loads(b"[%b]" % text[start:end])):
+            raise ValueError("a list has a comma too many")
+        whole["items"] += some
+    return whole
 
 
 def _encoded(items: Sequence[object]) -> bytes:

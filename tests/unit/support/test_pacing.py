@@ -3,14 +3,16 @@
 import asyncio
 import gc
 import json
+import random
 import sys
 from types import SimpleNamespace
 
 import pytest
 
+from kubelet_rs._native import item_spans
 from kubelet_rs.agent import garbage
 from kubelet_rs.support import pieces
-from kubelet_rs.support.pieces import batches, json_pieces
+from kubelet_rs.support.pieces import batches, json_pieces, loads_in_pieces
 from kubelet_rs.support.tasks import Pace, Waker
 
 
@@ -43,13 +45,53 @@ def test_the_pieces_of_a_list_are_one_json_value(count):
     assert json.loads(b"".join(pieces)) == {"kind": "List", "items": items}
 
 
-async def collections_during(monkeypatch, states, middle_collections):
-    """The states (pods, blocks) in which a full collection is made."""
+def tricky(dice, depth):
+    kind = dice.randrange(4 if depth else 2)
+    if kind < 2:
+        return dice.choice(["items", '"items":[', "\\", '\\"', "],[", "},{", "é", "", 7, None])
+    values = [tricky(dice, depth - 1) for _ in range(dice.randrange(4))]
+    return values if kind == 2 else dict(zip(["items", "a,]", '"'], values, strict=False))
+
+
+async def outcome(load, text):
+    try:
+        return await load(text)
+    except ValueError:
+        return "refused"
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_a_list_parsed_in_pieces_is_the_same_and_so_is_a_damaged_one(monkeypatch, seed):
+    async def at_once(text):
+        return json.loads(text.decode())
+
+    dice = random.Random(seed)
+    for _ in range(100):
+        monkeypatch.setattr(pieces, "JSON_PIECE", dice.randrange(1, 60))
+        members = [("kind", "items"), ("more", tricky(dice, 2)), ("items", [tricky(dice, 3) for _ in range(9)])]
+        value = dict(dice.sample(members, 3))
+        text = json.dumps(value, indent=dice.choice([None, 1]), ensure_ascii=False).encode()
+        assert await loads_in_pieces(text) == value
+        assert len(item_spans(text, 1)) == 9
+        at = dice.randrange(len(text))
+        for damaged in text[:at], text[:at] + text[at + 1 :], text[:at] + dice.choice([b",", b"]", b'"']) + text[at:]:
+            assert await outcome(loads_in_pieces, damaged) == await outcome(at_once, damaged), damaged
+
+
+@pytest.mark.parametrize("items", [b"[1,2,]", b"[1,2, ]", b"[1, ,2]", b"[ ,1,2]", b"[1,2}", b"[1,2"])
+async def test_a_list_with_a_gap_or_no_end_is_refused(monkeypatch, items):
+    monkeypatch.setattr(pieces, "JSON_PIECE", 1)
+    assert await outcome(loads_in_pieces, b'{"items":%b}' % items) == "refused"
+
+
+async def collections_during(monkeypatch, states, middle_collections, of=2):
+    """The states (pods, blocks) in which a collection `of` that generation is made."""
     node, collections = {"pods": 0, "blocks": 300_000}, []
 
-    def collect():
-        collections.append((node["pods"], node["blocks"]))
-        node["count"] = 0
+    def collect(generation=2):
+        if generation == of:
+            collections.append((node["pods"], node["blocks"]))
+        node["count"] = 0 if generation == 2 else node["count"] + 1
 
     monkeypatch.setattr(garbage, "PERIOD", 0)
     monkeypatch.setattr(garbage.sys, "getallocatedblocks", lambda: node["blocks"])
@@ -59,7 +101,7 @@ async def collections_during(monkeypatch, states, middle_collections):
     task = asyncio.create_task(garbage.collect_when_needed(lambda: node["pods"]))
     for pods, blocks in states:
         node.update(pods=pods, blocks=blocks, count=middle_collections)
-        for _ in range(6):
+        for _ in range(39):
             await asyncio.sleep(0)
     task.cancel()
     await asyncio.wait([task])
@@ -81,6 +123,11 @@ async def test_a_node_that_has_only_lost_pods_is_collected_once(monkeypatch):
     assert await collections_during(monkeypatch, states, 0) == [(0, 300_000)]
 
 
+async def test_young_objects_are_collected_unprompted_where_there_are_many_pods(monkeypatch):
+    states = (100, 375_000), (2600, 2_250_000)
+    assert set(await collections_during(monkeypatch, states, 0, of=1)) == {(2600, 2_250_000)}
+
+
 async def test_names_that_only_the_attribute_cache_holds_are_freed(monkeypatch):
     monkeypatch.setattr(garbage, "PERIOD", 0)
     monkeypatch.setattr(garbage, "in_thread", lambda call: asyncio.sleep(0))
@@ -91,7 +138,7 @@ async def test_names_that_only_the_attribute_cache_holds_are_freed(monkeypatch):
     del name
     assert sum(map(sys.getrefcount, names)) > alone
     task = asyncio.create_task(garbage.collect_when_needed(lambda: 1000))
-    for _ in range(3):
+    for _ in range(15):
         await asyncio.sleep(0)
     task.cancel()
     await asyncio.wait([task])
