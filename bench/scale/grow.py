@@ -15,6 +15,8 @@ from simulated import Node
 
 SETTLING = 90
 """Seconds. A fill leaves up to 4,096 events waiting, which go at 50 a second and are no part of a steady state."""
+STALL_TARGET_PODS, RAREST_JOB = 2500, 310
+"""At the size that has a target for stalls, they are looked for until every periodic job has had its turn."""
 
 
 def millicores(node, seconds, scrape=()):
@@ -61,9 +63,11 @@ def step(node, have, want, options, helper):
     figures["quiet_agent_millicores"] = millicores(node, options.seconds)
     figures["scraped_agent_millicores"] = millicores(node, options.seconds, SCRAPES)
     figures["rss_mib"] = status_mib(node.agent, "VmRSS")
-    watching = helper.apply_async(slowest_answer, [options.seconds])
+    seconds = max(options.seconds, RAREST_JOB if want == STALL_TARGET_PODS else 0)
+    watching = helper.apply_async(slowest_answer, [seconds])
     millicores(node, 15, SCRAPES)
     figures |= latencies(node, f"sample-{want}", options.rounds)
+    millicores(node, seconds - options.seconds, SCRAPES)
     figures["slowest_healthz_ms"] = watching.get() * 1000
     return {name: round(value, 1) for name, value in figures.items()} | {"node_ready": node.is_ready()}
 
