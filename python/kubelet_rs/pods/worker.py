@@ -261,6 +261,8 @@ class Worker:
 
     async def _live(self) -> None:
         driver = self.driver
+        if self.adopted:  # all of them get here in one turn of the event loop
+            await self._parts.pace.wait()
         while not self.grace:
             began, facts = time.monotonic(), await self._observe(stopping=False)
             if self._spec_changed:

@@ -64,6 +64,10 @@ class Pace:
         self._gone += 1
         waiter.set_result(None)
 
+    async def wait(self) -> None:
+        self.release(waiter := asyncio.get_running_loop().create_future())
+        await waiter
+
     def _next_turn(self) -> None:
         self._gone = 0
         while self._queue and self._gone < self._per_turn:
