@@ -1,4 +1,4 @@
-//! Finding where a long JSON list can be cut, so that Python can parse it in pieces. Judging the text is the parser's job.
+//! Finding where a long JSON list can be cut, so that Python can parse it in pieces. Nothing is validated here.
 
 use pyo3::prelude::*;
 

@@ -5,7 +5,7 @@ the heap has grown by a quarter. Here it is made only when the heap has grown by
 rare, since what belongs to a pod is freed without the collector.
 
 Python collects young objects only when more have been made than freed. A quiet node replaces its objects one for one,
-so the young would pile up, and the next burst of work would stop to visit them all. So a timer collects them too.
+so the young would pile up, and the next burst of work would stop to visit them all. A timer therefore collects them.
 
 Python returns memory only in whole arenas of 1 MiB, and a few scattered objects can hold on to many. Most of those are
 in its free lists, which only a full collection empties, and in its cache of attribute names. So that cache is emptied

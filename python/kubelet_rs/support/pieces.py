@@ -34,9 +34,9 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 async def loads_in_pieces(text: bytes) -> Any:
     """As `json.loads`, for an object whose list `items` may be long."""
     spans = await in_thread(item_spans, text, JSON_PIECE) if len(text) > JSON_PIECE else []
-    if len(spans) < 2:
+    whole = json.loads(text[: spans[0][0]] + text[spans[-1][1] :]) if len(spans) > 1 else None
+    if not isinstance(whole, dict) or whole["items"] != []:
         return json.loads(text)
-    whole = json.loads(text[: spans[0][0]] + text[spans[-1][1] :])
     async for start, end in paced(spans):
         if not (some := json.loads(b"[%b]" % text[start:end])):
             raise ValueError("a list has a comma too many")

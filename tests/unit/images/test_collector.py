@@ -1,3 +1,4 @@
+import asyncio
 import os
 from types import SimpleNamespace
 
@@ -6,6 +7,7 @@ from resource_fakes import Index, Recorder, Runtime, View, container, pod
 
 from kubelet_rs.config.settings import Config
 from kubelet_rs.images import collector
+from kubelet_rs.support import pieces
 from kubelet_rs.transport.rpc import RpcError
 
 DIGEST = "sha256:" + "d" * 64
@@ -64,6 +66,17 @@ async def test_only_images_that_nothing_needs_are_removed(rig):
     rig.cri.replies["Status"] = {"info": {"config": '{"sandboxImage": "sandbox"}'}}
     await rig.collector(pod_infra_container_image="docker.io/infra").free_all()
     assert rig.removed == ["unused", "finished"]
+
+
+async def test_a_long_list_of_containers_is_read_to_its_end_while_other_tasks_run(rig, monkeypatch):
+    monkeypatch.setattr(pieces, "TURN", -1)
+    rig.add("common", "last", "unused")
+    rig.containers += [{"image_ref": "sha256:common"}] * 1000 + [{"image_ref": "sha256:last"}]
+    survey, turns = asyncio.create_task(rig.collector().free_all()), 0
+    while not survey.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert rig.removed == ["unused"] and turns > 10
 
 
 async def test_the_image_of_a_running_sandbox_is_kept(rig):

@@ -84,6 +84,12 @@ async def test_a_list_with_a_gap_or_no_end_is_refused(monkeypatch, items):
     assert await outcome(loads_in_pieces, b'{"items":%b}' % items) == "refused"
 
 
+@pytest.mark.parametrize("text", [b'["items",[1,2]]', b'{"items":[1,2],"items":null}', b'{"items":{"a":[1,2]}}'])
+async def test_what_only_looks_like_a_list_of_items_is_parsed_whole(monkeypatch, text):
+    monkeypatch.setattr(pieces, "JSON_PIECE", 1)
+    assert await loads_in_pieces(text) == json.loads(text)
+
+
 async def collections_during(monkeypatch, states, middle_collections, of=2):
     """The states (pods, blocks) in which a collection `of` that generation is made."""
     node, collections = {"pods": 0, "blocks": 300_000}, []
