@@ -98,7 +98,7 @@ class Driver:
 class Api:
     """Has one CSIDriver, and watches that never tell anything."""
 
-    async def get(self, path, **_):
+    async def get_list(self, path, **_):
         driver = {"metadata": {"name": "d"}, "spec": {"attachRequired": False, "seLinuxMount": True}}
         return {"metadata": {"resourceVersion": "1"}, "items": [driver]}
 
