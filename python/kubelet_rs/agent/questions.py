@@ -7,6 +7,7 @@ from kubelet_rs.pods.explaining import explain, overview
 from kubelet_rs.pods.index import Index
 from kubelet_rs.server.local import Handler
 from kubelet_rs.stats.provider import Stats
+from kubelet_rs.support.pieces import paced
 
 OVERVIEW, EXPLANATION = "/explain", "/explain/{namespace}/{name}"
 
@@ -15,7 +16,7 @@ def question_handlers(index: Index, stats: Stats) -> dict[str, Handler]:
     async def list_pods(query: Mapping[str, str]) -> Json:
         used = {each["podRef"]["uid"]: each for each in (await stats.summary(only_cpu_and_memory=True))["pods"]}
         rows = []
-        for worker in index.all():
+        async for worker in paced(list(index.all())):
             figures = used.get(worker.uid, {})
             nanos = figures.get("cpu", {}).get("usageNanoCores")
             usage = {

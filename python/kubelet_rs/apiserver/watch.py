@@ -8,7 +8,7 @@ In a burst of changes, the server ends any watch that falls a few events behind,
 import asyncio
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
 from kubelet_rs.apiserver.client import ApiClient, ApiError, despite_authorizer_lag, parse_object
@@ -57,8 +57,7 @@ def _checked(item: object) -> Json:
 class Watch:
     """`on_event` gets ADDED, MODIFIED or DELETED, and the object.
 
-    `on_list` gets a whole list in one turn of the event loop. Work that can be spread over several belongs in
-    `prepare`, through which each listed object goes first.
+    `on_list` gets a whole list. It may be a coroutine function, which then ends before the first event comes.
 
     Lists are consistent reads, so that a lagging server never takes the node back in time. With `cached`, the first
     may come from the server's cache instead, which is quicker. `patience` is the longest wait between attempts.
@@ -69,16 +68,15 @@ class Watch:
         client: ApiClient,
         path: str,
         field_selector: str,
-        on_list: Callable[[list[Json]], None],
+        on_list: Callable[[list[Json]], Awaitable[None] | None],
         on_event: Callable[[str, Json], None],
         *,
-        prepare: Callable[[Json], Json] = lambda item: item,
         cached: bool = False,
         patience: float = 5.0,
     ) -> None:
         self._client, self._path, self._on_list, self._on_event = client, path, on_list, on_event
         self._query = f"{path}{'&' if '?' in path else '?'}fieldSelector={quote(field_selector)}"
-        self._prepare, self._cached = prepare, cached
+        self._cached = cached
         self._version = ""
         self._backoff = Backoff(0.1, patience)
         self._waker = Waker()
@@ -122,9 +120,10 @@ class Watch:
         version, items = _checked(reply)["metadata"].get("resourceVersion"), reply.get("items", 0)
         if not version or not isinstance(items, list | None):  # anything else must not pass for an empty list
             raise ApiError(0, "BadReply", "the API server's reply is not a list")
-        items = [self._prepare(_checked(item)) async for item in paced(items or ())]
+        items = [_checked(item) async for item in paced(items or ())]
         self._version, self._cached, self.error = str(version), False, None
-        self._on_list(items)
+        if taking := self._on_list(items):
+            await taking
 
     async def _watch(self) -> bool:
         """Whether it got any further before the server ended it."""
@@ -166,9 +165,8 @@ class Informer:
     async def run(self) -> None:
         await self._watch.run()
 
-    def _replace(self, items: list[Json]) -> None:
-        self.items.clear()
-        self.items.update((_key(item), self._slim(item)) for item in items)
+    async def _replace(self, items: list[Json]) -> None:
+        self.items = {_key(item): self._slim(item) async for item in paced(items)}
         self.synced.set()
         self._on_change()
 

@@ -24,6 +24,7 @@ from kubelet_rs.model.resources import Amounts, Qos, pod_amounts, qos_class
 from kubelet_rs.model.views import NodeView, PodIndex
 from kubelet_rs.support import metrics
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Waker, in_own_thread, in_thread
 
 __all__ = ["CgroupError", "Cgroups"]
@@ -115,15 +116,15 @@ class Cgroups:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(BATCH_SECONDS)
-            settled = not self._config.cgroups_per_qos or await self._apply(self._class_limits())
+            settled = not self._config.cgroups_per_qos or await self._apply(await self._class_limits())
             if self._config.system_cgroups:
                 await in_thread(self._gather_strays)
             idle = STRAY_SECONDS if self._config.system_cgroups else None
             await self._changed.wait(idle if settled else RETRY_SECONDS)
 
-    def _class_limits(self) -> dict[str, tuple[Name, Limits]]:
-        while self._stale:
-            uid = self._stale.pop()
+    async def _class_limits(self) -> dict[str, tuple[Name, Limits]]:
+        stale, self._stale = self._stale, set()
+        async for uid in paced(stale):
             if before := self._requests.pop(uid, None):
                 self._sums[before[0]].subtract(before[1])
             if (view := self._index.get(uid)) and view.active:

@@ -66,7 +66,7 @@ async def _check_node(config: Config, findings: list[Finding]) -> None:
 
     try:
         version = await cri.call("Version", {"version": "0.1.0"}, timeout=10)
-        running = decode_listings(*await list_everything(cri, known))
+        running = await decode_listings(*await list_everything(cri, known))
         driver = await health.cgroup_driver() or config.cgroup_driver
     except RpcError as error:
         remedy = "Start the runtime, with CRI v1 on, or correct containerRuntimeEndpoint."

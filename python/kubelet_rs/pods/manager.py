@@ -1,7 +1,7 @@
 """Gives each pod its worker, and finds the orphans: what the node holds of pods that no source has.
 
-Sources and the runtime call in with plain functions that only note the news and wake a worker. An orphan is touched
-only after its own source has been heard from, or all of them where its source is unknown.
+Sources and the runtime only note their news here, and wake a worker. An orphan is touched only after its own source
+has been heard from, or all of them where its source is unknown.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ from kubelet_rs.runtime.records import Listing
 from kubelet_rs.sources.sink import API
 from kubelet_rs.support import metrics
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Scope, Waker, in_own_thread, in_thread
 
 log = get_logger(__name__)
@@ -77,28 +78,27 @@ class PodManager:
 
     # The sources' sink.
 
-    def replace(self, source: str, pods: Sequence[Pod], *, complete: bool = True) -> None:
-        if source == API:
-            self._mirrors.replace([pod for pod in pods if is_mirror(pod)])
-        present = set(map(uid_of, pods))
-        waiting = list(self._successors.values())
-        for pod in [*(worker.pod for worker in self._index.all()), *waiting]:
-            if annotation(pod, SOURCE) == source and uid_of(pod) not in present:
-                self.delete(pod)
-        for pod in pods:
-            if not is_mirror(pod):
-                self.put(pod)
-        if source == API:
-            self._api_heard.set()
-        if complete and source in self._unheard:
-            self._unheard.remove(source)
-            self._adopt_orphans(uid for uid, found in self.found.items() if found.source == source or not self._unheard)
-            self._mirrors.look_again()
-            self._housekeeping.wake()
+    async def replace(self, source: str, pods: Sequence[Pod], *, complete: bool = True) -> None:
+        """A long list takes many turns of the event loop. Workers are held back, so that none acts on half of it."""
+        with self._parts.pace.held():
+            if source == API:
+                self._mirrors.replace([pod async for pod in paced(pods) if is_mirror(pod)])
+                self._api_heard.set()
+            present = {uid_of(pod) async for pod in paced(pods)}
+            async for pod in paced([*(worker.pod for worker in self._index.all()), *self._successors.values()]):
+                if annotation(pod, SOURCE) == source and uid_of(pod) not in present:
+                    self.delete(pod)
+            async for pod in paced(pods):
+                if not is_mirror(pod):
+                    self.put(pod)
+            if complete and source in self._unheard:
+                await self._heard_from(source)
 
-    def refresh(self, pod: Pod) -> None:
-        if uid_of(pod) in self._index.workers:
-            self.put(pod)
+    async def _heard_from(self, source: str) -> None:
+        self._unheard.remove(source)
+        await self._adopt_orphans(uid for uid, its in self.found.items() if its.source == source or not self._unheard)
+        self._mirrors.look_again()
+        self._housekeeping.wake()
 
     def put(self, pod: Pod) -> None:
         worker = self._index.workers.get(uid_of(pod))
@@ -130,8 +130,10 @@ class PodManager:
     def _begin(self, pod: Pod) -> None:
         uid, name, before = uid_of(pod), (pod["metadata"]["namespace"], pod["metadata"]["name"]), []
         if is_static(pod):  # an older version of it may run, and need not wait for its source to be complete
-            static = ((other, found) for other, found in self.found.items() if found.source != API and other != uid)
-            self._adopt_orphans(other for other, found in static if (found.namespace, found.name) == name)
+            static = [(other, found) for other, found in self.found.items() if found.source != API and other != uid]
+            for other, found in static:
+                if (found.namespace, found.name) == name:
+                    self._adopt_orphan(other)
             before = self._index.static_named(name)
         self._launch(pod, self.found.pop(uid, None if is_static(pod) else Listing()), before)
         if is_static(pod):
@@ -151,26 +153,26 @@ class PodManager:
         if successor := self._successors.pop(worker.uid, None):
             self._begin(successor)
 
-    def _adopt_orphans(self, uids: Iterable[str]) -> None:
-        for uid in list(uids):
-            found = self.found.pop(uid, None)
-            known = found or Listing()
-            log.v(
-                0 if known.ready else 2,
-                "Removing a pod that no source has",
-                pod=f"{known.namespace}/{known.name}",
-                uid=uid,
-            )
-            _orphans.inc()
-            pod: Pod = {
-                "metadata": {"namespace": known.namespace, "name": known.name, "uid": uid},
-                "spec": {"containers": [], "terminationGracePeriodSeconds": _LONGEST_GRACE},
-                "status": {},
-            }
-            pod["metadata"]["annotations"] = {SOURCE: known.source or API}
-            worker = self._launch(pod, found)
-            worker.remove()
-            self._index.unlist(worker)
+    async def _adopt_orphans(self, uids: Iterable[str]) -> None:
+        async for uid in paced(list(uids)):
+            if uid not in self._index.workers:  # a source may have claimed it meanwhile
+                self._adopt_orphan(uid)
+
+    def _adopt_orphan(self, uid: str) -> None:
+        found = self.found.pop(uid, None)
+        known = found or Listing()
+        name = f"{known.namespace}/{known.name}"
+        log.v(0 if known.ready else 2, "Removing a pod that no source has", pod=name, uid=uid)
+        _orphans.inc()
+        pod: Pod = {
+            "metadata": {"namespace": known.namespace, "name": known.name, "uid": uid},
+            "spec": {"containers": [], "terminationGracePeriodSeconds": _LONGEST_GRACE},
+            "status": {},
+        }
+        pod["metadata"]["annotations"] = {SOURCE: known.source or API}
+        worker = self._launch(pod, found)
+        worker.remove()
+        self._index.unlist(worker)
 
     def _notice(self, uid: str, identity: str, kind: str) -> bool:
         if worker := self._index.workers.get(uid):
@@ -182,13 +184,15 @@ class PodManager:
         return False
 
     async def until_admissible(self, worker: Worker) -> None:
-        """Running pods have reserved their room by the time that any other is judged, since a list is taken whole."""
+        """Running pods have reserved their room by the time that any other is judged, which waits for a whole list."""
         if not is_static(worker.pod):
             if not worker.adopted:
                 await self._node_synced.wait()
         elif worker.adopted and self._parts.client:  # its mirror knows whether it was ready
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._api_heard.wait(), _MIRROR_PATIENCE)
+        if not worker.adopted:
+            await self._parts.pace.wait()
 
     def advanced(self, worker: Worker) -> None:
         if is_static(worker.pod):
@@ -236,7 +240,7 @@ class PodManager:
         paths, workers = self._parts.config.paths, self._index.workers
         try:
             present = {*await in_thread(cleanup.pod_folders, paths), *await self._parts.cgroups.list_pods()}
-            self._adopt_orphans({*present, *self.pleg.pod_uids()} - workers.keys())
+            await self._adopt_orphans({*present, *self.pleg.pod_uids()} - workers.keys())
             await in_own_thread(cleanup.remove_stray_logs, paths, workers)
         except (CgroupError, OSError) as error:
             log.error("Cannot clean up after pods that are gone", err=error)

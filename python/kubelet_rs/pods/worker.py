@@ -261,7 +261,7 @@ class Worker:
 
     async def _live(self) -> None:
         driver = self.driver
-        if self.adopted:  # all of them get here in one turn of the event loop
+        if self.adopted:  # it has taken its resources at once, and now waits for the rest of its list
             await self._parts.pace.wait()
         while not self.grace:
             began, facts = time.monotonic(), await self._observe(stopping=False)

@@ -83,7 +83,7 @@ class Resources:
         backoff = Backoff(0.2, 5)
         while True:
             try:
-                return set(decode_listings(*await list_everything(self._cri, known)))
+                return set(await decode_listings(*await list_everything(self._cri, known)))
             except RpcError as error:
                 log.error("Cannot ask the runtime which pods still hold resources", err=error)
             await backoff.sleep()

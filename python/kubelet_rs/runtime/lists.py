@@ -8,7 +8,7 @@ from kubelet_rs.model.runtime import State
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.labels import POD_UID
 from kubelet_rs.runtime.records import Listing, to_listings
-from kubelet_rs.transport.rpc import RpcError, decode
+from kubelet_rs.transport.rpc import RpcError, decode_items
 
 READ_TIMEOUT = 30.0
 KnownPods = Callable[[], Awaitable[Iterable[str]]]
@@ -49,14 +49,14 @@ async def list_everything(cri: Cri, known: KnownPods) -> tuple[bytes, bytes]:
     return await _list(cri, "ListPodSandbox", known), await _list(cri, "ListContainers", known)
 
 
-def decode_listings(sandboxes: bytes, containers: bytes) -> dict[str, Listing]:
+async def decode_listings(sandboxes: bytes, containers: bytes) -> dict[str, Listing]:
     return to_listings(
-        decode("runtime.v1.ListPodSandboxResponse", sandboxes)["items"],
-        decode("runtime.v1.ListContainersResponse", containers)["containers"],
+        [each async for each in decode_items("runtime.v1.ListPodSandboxResponse", "items", sandboxes)],
+        [each async for each in decode_items("runtime.v1.ListContainersResponse", "containers", containers)],
     )
 
 
 async def list_pod(cri: Cri, uid: str) -> Listing:
     request = {"filter": {"label_selector": {POD_UID: uid}}}
     replies = await asyncio.gather(*(cri.call_raw(method, request, timeout=READ_TIMEOUT) for method in _STATES))
-    return decode_listings(*replies).get(uid) or Listing()
+    return (await decode_listings(*replies)).get(uid) or Listing()

@@ -56,7 +56,7 @@ class Pleg:
         while True:
             try:
                 replies = await list_everything(self._cri, self._known)
-                listings = decode_listings(*replies)
+                listings = await decode_listings(*replies)
             except RpcError as error:
                 log.error("Cannot list the runtime's pods", err=error)
                 await backoff.sleep()

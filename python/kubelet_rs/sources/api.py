@@ -7,6 +7,7 @@ from kubelet_rs.apiserver.watch import Watch
 from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.pods import SEEN, SOURCE
 from kubelet_rs.sources.sink import API, Sink, seen_now
+from kubelet_rs.support.pieces import paced
 
 
 def _marked(item: Json) -> Pod:
@@ -19,15 +20,11 @@ def _marked(item: Json) -> Pod:
 
 
 async def follow_api(client: ApiClient, node_name: str, sink: Sink) -> None:
-    def prepare(item: Json) -> Json:
-        sink.refresh(_marked(item))
-        return item
-
-    def listed(items: list[Json]) -> None:
+    async def listed(items: list[Json]) -> None:
         items.sort(key=lambda item: item["metadata"].get("creationTimestamp", ""))
-        sink.replace(API, cast(list[Pod], items))
+        await sink.replace(API, [_marked(item) async for item in paced(items)])
 
     def changed(kind: str, item: Json) -> None:
         (sink.delete if kind == "DELETED" else sink.put)(_marked(item))
 
-    await Watch(client, "/api/v1/pods", f"spec.nodeName={node_name}", listed, changed, prepare=prepare).run()
+    await Watch(client, "/api/v1/pods", f"spec.nodeName={node_name}", listed, changed).run()

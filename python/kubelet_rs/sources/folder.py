@@ -109,10 +109,10 @@ async def follow_folder(config: Config, identities: Identities, sink: Sink) -> N
                 log.error("Cannot list the static pods' manifests", path=place, err=error)
                 pause = config.file_check_frequency
                 if delivered is None:
-                    sink.replace(FILE, await identities.pods(last_good), complete=False)
+                    await sink.replace(FILE, await identities.pods(last_good), complete=False)
             else:
                 if manifests != delivered:
                     delivered = manifests
-                    sink.replace(FILE, await identities.pods(manifests))
+                    await sink.replace(FILE, await identities.pods(manifests))
             if await waker.wait(pause):
                 await asyncio.sleep(_SETTLE)

@@ -11,11 +11,8 @@ API, FILE, HTTP = "api", "file", "http"
 
 
 class Sink(Protocol):
-    def replace(self, source: str, pods: Sequence[Pod], *, complete: bool = True) -> None:
+    async def replace(self, source: str, pods: Sequence[Pod], *, complete: bool = True) -> None:
         """All the pods of a source. Unless `complete`, it may have others that run and must be left alone."""
-
-    def refresh(self, pod: Pod) -> None:
-        """As `put`, but only if the pod is known. A `replace` that follows then has little to do for it."""
 
     def put(self, pod: Pod) -> None: ...
     def delete(self, pod: Pod) -> None: ...

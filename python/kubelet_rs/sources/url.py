@@ -58,12 +58,12 @@ async def follow_url(config: Config, identities: Identities, sink: Sink) -> None
         try:
             data = await in_own_thread(fetch_manifests, config)
             if data != delivered:
-                sink.replace(HTTP, await identities.pods(await in_thread(read_manifests, config, data)))
+                await sink.replace(HTTP, await identities.pods(await in_thread(read_manifests, config, data)))
             delivered, problem = data, ""
         except (OSError, ValueError, http.client.HTTPException) as error:
             if problem != (problem := str(error)):
                 log.error("Cannot get static pods from their URL", url=url, err=error)
             if delivered is None and last_good:
-                sink.replace(HTTP, await identities.pods(last_good), complete=False)
+                await sink.replace(HTTP, await identities.pods(last_good), complete=False)
                 last_good = []
         await asyncio.sleep(config.http_check_frequency)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
@@ -50,13 +50,13 @@ class Pace:
     """Lets only so many waiters go in one turn of the event loop, so that waking thousands does not stall it."""
 
     def __init__(self, per_turn: int) -> None:
-        self._per_turn, self._gone = per_turn, 0
+        self._per_turn, self._gone, self._holds = per_turn, 0, 0
         self._queue: deque[asyncio.Future[None]] = deque()
 
     def release(self, waiter: asyncio.Future[None]) -> None:
         if waiter.done():
             return
-        if self._gone == self._per_turn:
+        if self._holds or self._gone == self._per_turn:
             self._queue.append(waiter)
             return
         if not self._gone:
@@ -68,9 +68,22 @@ class Pace:
         self.release(waiter := asyncio.get_running_loop().create_future())
         await waiter
 
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Nobody goes meanwhile."""
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            self._let_go()
+
     def _next_turn(self) -> None:
         self._gone = 0
-        while self._queue and self._gone < self._per_turn:
+        self._let_go()
+
+    def _let_go(self) -> None:
+        while self._queue and not self._holds and self._gone < self._per_turn:
             self.release(self._queue.popleft())
 
 

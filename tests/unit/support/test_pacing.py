@@ -38,6 +38,19 @@ async def test_a_herd_wakes_in_order_and_a_few_at_a_time():
     assert await wakers[0].wait(0.001) is False
 
 
+async def test_nobody_goes_until_the_last_hold_has_ended():
+    pace = Pace(2)
+    with pace.held():
+        with pace.held():
+            tasks = [asyncio.create_task(pace.wait()) for _ in range(5)]
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.001)
+        assert not any(task.done() for task in tasks)
+    await asyncio.sleep(0)
+    assert [task.done() for task in tasks] == [True, True, False, False, False]
+    await asyncio.gather(*tasks)
+
+
 @pytest.mark.parametrize("count", [0, 1, 256, 257, 1000])
 def test_the_pieces_of_a_list_are_one_json_value(count):
     items = [{"n": number} for number in range(count)]
