@@ -27,13 +27,14 @@ from kubelet_rs.eviction.signals import (
     shortfall,
 )
 from kubelet_rs.model.api import Json, Pod
-from kubelet_rs.model.pods import full_name, is_critical, subject, uid_of
+from kubelet_rs.model.pods import SEEN, annotation, full_name, is_critical, subject, uid_of
 from kubelet_rs.model.resources import qos_class
 from kubelet_rs.model.selectors import tolerates
 from kubelet_rs.model.views import Ending, PodControl, PodIndex, PodView, Refusal
 from kubelet_rs.stats.disks import Layout
 from kubelet_rs.stats.provider import Stats, Topic
 from kubelet_rs.support import metrics
+from kubelet_rs.support.clock import parse_time
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.pieces import paced
@@ -46,7 +47,7 @@ HARD_GRACE = 1
 CLEAN_UP_SECONDS = 30.0
 """How long past its grace period a pod's end is waited for, before the next pod is considered."""
 ADOPTION_SECONDS = 30.0
-"""How long after the start eviction may wait for running pods to be read, so as to rank them by what they use."""
+"""How long eviction may wait for a running pod to be read, so as to rank it by what it uses."""
 FREEING_SECONDS = 120.0
 CACHE_SECONDS = 1.0
 _CACHE_MARGIN = 32 << 20
@@ -60,7 +61,11 @@ _stats_age = metrics.histogram(
 
 
 def _unread(view: PodView) -> bool:
-    return view.pod["status"].get("phase") == "Running" and not view.runtime.sandboxes
+    """The wait counts from when the pod was heard of, which an absent API server puts long after the agent's start."""
+    if view.runtime.sandboxes or view.pod["status"].get("phase") != "Running":
+        return False
+    seen = annotation(view.pod, SEEN)
+    return seen is not None and abs(time.time() - parse_time(seen)) < ADOPTION_SECONDS
 
 
 def _on_disk(threshold: Threshold) -> bool:
@@ -86,7 +91,7 @@ class Eviction:
                 self._thresholds.append(threshold)
             else:
                 log.warning("Ignoring a threshold: it follows that of nodefs or imagefs", signal=threshold.signal)
-        self._pressure, self._started = Pressure(), time.monotonic()
+        self._pressure = Pressure()
         self._scope, self._waker = Scope("eviction"), Waker()
         self._reliefs: dict[bool, tuple[Threshold, asyncio.Task[None]]] = {}
         """By whether it is for a disk."""
@@ -151,7 +156,7 @@ class Eviction:
         on_their_way = (view for view in views if uid_of(view.pod) in self._ending)
         if threshold.grace is not None and time.monotonic() < self._all_ended_by and any(on_their_way):
             return  # what they free may be enough, and a soft threshold can wait
-        if time.monotonic() - self._started < ADOPTION_SECONDS and any(map(_unread, views)):
+        if any(map(_unread, views)):
             return
         pods = [view.pod for view in views]
         uids = set(map(uid_of, pods))

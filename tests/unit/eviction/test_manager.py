@@ -1,6 +1,8 @@
 import asyncio
 import os
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 from resource_fakes import GIB, MIB, Index, Recorder, View, container, pod
@@ -8,7 +10,9 @@ from resource_fakes import GIB, MIB, Index, Recorder, View, container, pod
 from kubelet_rs.config.settings import Config
 from kubelet_rs.eviction import manager
 from kubelet_rs.eviction.oom import watch_system_ooms
+from kubelet_rs.model.pods import SEEN
 from kubelet_rs.model.runtime import PodRuntime, Sandbox
+from kubelet_rs.sources.sink import seen_now
 
 HARD = {"memory.available": "100Mi", "nodefs.available": "100Mi"}
 SOFT = {
@@ -178,12 +182,28 @@ async def test_page_cache_is_reclaimed_first_only_if_asked(rig, reclaim, evicted
     assert await rig.settle() == evicted
 
 
-async def test_after_a_restart_nothing_is_ranked_until_running_pods_are_read(rig):
+def hear_of_a_running_hog(rig):
     rig.add("hog", memory=1000)
     rig.index[0].pod["status"]["phase"] = "Running"
+    rig.index[0].pod["metadata"]["annotations"] = {SEEN: seen_now()}
+
+
+@pytest.mark.parametrize("silence", [0, 600])
+async def test_after_a_restart_nothing_is_ranked_until_running_pods_are_read(rig, monkeypatch, silence):
+    """`silence` is how long the API server takes to tell of them."""
     rig.start()
+    later = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + silence)
+    monkeypatch.setattr(manager, "time", later)
+    hear_of_a_running_hog(rig)
     assert await rig.settle() == []
     rig.index[0].runtime = PodRuntime((Sandbox("box"),))
+    assert await rig.settle() == [("hog", 1)]
+
+
+async def test_a_pod_that_cannot_be_read_holds_up_eviction_only_for_a_while(rig, monkeypatch):
+    hear_of_a_running_hog(rig)
+    monkeypatch.setattr(manager, "ADOPTION_SECONDS", 0)
+    rig.start()
     assert await rig.settle() == [("hog", 1)]
 
 
