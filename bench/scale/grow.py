@@ -5,6 +5,7 @@ import http.client
 import json
 import multiprocessing
 import random
+import signal
 import statistics
 import sys
 import time
@@ -54,6 +55,20 @@ def latencies(node, prefix, rounds):
     return {f"{kind}_p50_ms": statistics.median(seconds) * 1000 for kind, seconds in took.items()}
 
 
+def restart(node, name, options, helper):
+    """The kubelet is killed, and a new pod is waiting for the next."""
+    node.kubelet.stop(signal.SIGKILL)
+    node.create(name)
+    began = time.monotonic()
+    node.start()
+    watching = helper.apply_async(slowest_answer, [options.seconds])
+    took = wait_for(lambda: node.ready.get(name), "a pod after the restart", options.patience) - began
+    slowest = watching.get()
+    node.call("DELETE", f"{PODS}/{name}")
+    wait_for(lambda: node.gone.get(name), "its deletion", options.patience)
+    return {"restart_s": took, "restart_slowest_healthz_ms": slowest * 1000}
+
+
 def step(node, have, want, options, helper):
     before, began = cpu_seconds(node.agent), time.monotonic()
     node.fill([f"service-{number}" for number in range(have, want)], options.patience)
@@ -69,6 +84,8 @@ def step(node, have, want, options, helper):
     figures |= latencies(node, f"sample-{want}", options.rounds)
     millicores(node, seconds - options.seconds, SCRAPES)
     figures["slowest_healthz_ms"] = watching.get() * 1000
+    if want >= STALL_TARGET_PODS:
+        figures |= restart(node, f"newcomer-{want}", options, helper)
     return {name: round(value, 1) for name, value in figures.items()} | {"node_ready": node.is_ready()}
 
 

@@ -22,15 +22,19 @@ class Node:
         self.api, self.kubelet = Api(), Kubelet(command)
         subprocess.Popen([sys.executable, Path(__file__).with_name("simulator.py"), SOCKET], stdout=subprocess.DEVNULL)
         wait_for(Path(SOCKET).exists, "the simulator")
-        self.kubelet.start(containerRuntimeEndpoint=f"unix://{SOCKET}", **SETTINGS)
+        self.start()
         wait_for(self.is_ready, "the node")
-        self.agent = [self.kubelet.process.pid]  # neither kubelet keeps a helper process
         site = {"metadata": {"name": "site"}, "data": {"index.html": "old"}}
         self.api.call("POST", "/api/v1/namespaces/default/configmaps", site)
         self._connection = None
         self.ready, self.failed, self.gone, self.containers = {}, {}, {}, {}
         """When the watch first showed each pod so; its container's ID. Whole pods would not fit in memory."""
         threading.Thread(target=self._follow, daemon=True).start()
+
+    def start(self):
+        """Returns when /healthz first answers."""
+        self.kubelet.start(containerRuntimeEndpoint=f"unix://{SOCKET}", **SETTINGS)
+        self.agent = [self.kubelet.process.pid]  # neither kubelet keeps a helper process
 
     def is_ready(self):
         return condition(self.api.get(f"/api/v1/nodes/{NODE}"))
