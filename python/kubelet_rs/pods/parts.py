@@ -45,6 +45,8 @@ class Parts:
     start_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
     stop_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
     """For sandboxes. A container's stop signal never waits."""
+    resume_turns: Turnstile = field(default_factory=lambda: Turnstile(8, idle=time.monotonic))
+    """Thousands of first readings at once would have every other call to the runtime wait behind them."""
     status_turns: Turnstile = field(default_factory=lambda: Turnstile(32, idle=time.monotonic))
     """Behind these, a slow or rate-limited API server costs no memory, and gets only each pod's newest status."""
     removal_turns: Turnstile = field(default_factory=lambda: Turnstile((os.cpu_count() or 1) // 8 + 1))

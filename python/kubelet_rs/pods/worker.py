@@ -23,6 +23,7 @@ from kubelet_rs.pods.driver import Driver
 from kubelet_rs.pods.facts import SANDBOX, TIDY, VOLUMES, WORKER, Facts, may_run, outcome
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.publisher import Publisher
+from kubelet_rs.pods.queueing import rank
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.pods.reporting import Reporter
 from kubelet_rs.pods.sizing import Sizing
@@ -259,10 +260,17 @@ class Worker:
             if await self._waker.wait(None if wait == math.inf else wait) or time.monotonic() >= until:
                 return
 
+    async def _resume(self) -> None:
+        """Its resources were claimed at once. The first reading waits for the rest of its list, and for a turn."""
+        await self._parts.pace.wait()
+        if not self.grace:
+            async with self._parts.resume_turns.passing(rank(self.pod, self.driver.journal)):
+                await self._reading.refresh(creating=False)
+
     async def _live(self) -> None:
         driver = self.driver
-        if self.adopted:  # it has taken its resources at once, and now waits for the rest of its list
-            await self._parts.pace.wait()
+        if self.adopted:
+            await self._resume()
         while not self.grace:
             began, facts = time.monotonic(), await self._observe(stopping=False)
             if self._spec_changed:
