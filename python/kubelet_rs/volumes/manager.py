@@ -163,7 +163,7 @@ class Volumes:
         files, due = await self._projector.content(pod, kind, source, folder)
         written, digest = self._written.setdefault(uid, {}), hash(tuple(files.items()))
         if written.pop(name, None) != digest or not had:  # after a write that fails, nothing is known to be there
-            run = in_series if had else in_thread
+            run = in_series if folder else in_thread
             had = await finish(run(scratch.set_up_projection, self._paths, pod, name, kind, files, self._memory()))
         written[name] = digest
         return had, due
