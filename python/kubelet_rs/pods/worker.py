@@ -61,6 +61,8 @@ class Worker:
         """`listing` is None if it is not known. `before` is the static pods of the same name, which must stop first."""
         self._parts, self._crew, self._before, self._asked = parts, crew, list(before), pod
         self.uid, self.adopted = uid_of(pod), bool(listing and listing.ready)
+        self._unread = bool(listing and listing.sandboxes)
+        """The runtime had it before this agent started, and has not been asked about it yet."""
         self._waker, self._reading = Waker(parts.pace), Reading(parts.cri, self.uid, listing)
         self.sizing = Sizing(parts, pod, adopted=self.adopted)
         self.pod: Pod = self.sizing.allocated(pod)
@@ -240,6 +242,11 @@ class Worker:
         return None if task.cancelled() else task.result()
 
     async def _observe(self, *, stopping: bool) -> Facts:
+        if self._unread:
+            leaving = self.adopted and stopping  # a new pod may be waiting for its room
+            async with self._parts.resume_turns.passing(-math.inf if leaving else rank(self.pod, self.driver.journal)):
+                await self._reading.refresh(creating=False)
+            self._unread = False
         facts = await self.driver.observe(lambda: self.pod, self.status, stopping=stopping)
         self.driver.journal.errors.pop(WORKER, None)
         return facts
@@ -260,17 +267,10 @@ class Worker:
             if await self._waker.wait(None if wait == math.inf else wait) or time.monotonic() >= until:
                 return
 
-    async def _resume(self) -> None:
-        """Its resources were claimed at once. The first reading waits for the rest of its list, and for a turn."""
-        await self._parts.pace.wait()
-        if not self.grace:
-            async with self._parts.resume_turns.passing(rank(self.pod, self.driver.journal)):
-                await self._reading.refresh(creating=False)
-
     async def _live(self) -> None:
         driver = self.driver
-        if self.adopted:
-            await self._resume()
+        if self.adopted:  # it has claimed its resources at once, and now waits for the rest of its list
+            await self._parts.pace.wait()
         while not self.grace:
             began, facts = time.monotonic(), await self._observe(stopping=False)
             if self._spec_changed:

@@ -8,13 +8,15 @@ import pytest
 from fake_api import until
 from pod_values import pod
 
-from kubelet_rs.model.pods import SEEN, SOURCE, uid_of
+from kubelet_rs.model.pods import CRITICAL_PRIORITY, SEEN, SOURCE, uid_of
 from kubelet_rs.pods.index import Index
 from kubelet_rs.pods.manager import PodManager
 from kubelet_rs.runtime.records import Listing
 from kubelet_rs.sources.sink import API, FILE, seen_now
 from kubelet_rs.support import pieces
 from kubelet_rs.support.tasks import Pace
+from kubelet_rs.support.turns import Turnstile
+from kubelet_rs.transport.rpc import RpcError
 
 RUNNING = [f"running-{number}" for number in range(20)]
 
@@ -28,10 +30,11 @@ def named(name, source=API):
 class Node:
     """Notes how many pods have claimed their resources whenever one is judged or read. Neither then goes further."""
 
-    def __init__(self):
+    def __init__(self, width):
         self.claimed, self.judged, self.read, self.index, synced = [], {}, {}, Index(), asyncio.Event()
+        self.calls = {}
         synced.set()
-        parts = Mock(pace=Pace(4), client=None)
+        parts = Mock(pace=Pace(4), client=None, resume_turns=Turnstile(width))
         parts.resources.admit = AsyncMock(side_effect=lambda pod, adopted: self.claimed.append(uid_of(pod)))
         parts.admission.admit = lambda worker: self._note(self.judged, worker.uid)
         parts.cri.call_if_present = lambda _, request, timeout: self._note(self.read, request["pod_sandbox_id"])
@@ -39,17 +42,17 @@ class Node:
         self.pods.found = {uid: Listing("ns", uid, API, ready=True, sandboxes=[uid]) for uid in RUNNING}
 
     async def _note(self, notes, uid):
-        notes[uid] = len(self.claimed)
-        await asyncio.Future()
+        notes[uid], self.calls[uid] = len(self.claimed), asyncio.Future()
+        await self.calls[uid]
 
     def removed(self):
         return [uid for uid, worker in self.index.workers.items() if worker.removed]
 
 
 @pytest.fixture
-async def node(monkeypatch):
+async def node(monkeypatch, request):
     monkeypatch.setattr(pieces, "TURN", -1)
-    yield (node := Node())
+    yield (node := Node(getattr(request, "param", len(RUNNING))))
     await node.pods.tasks.close()
 
 
@@ -78,3 +81,18 @@ async def test_only_pods_that_the_whole_list_lacks_are_removed(node):
     assert node.removed() == RUNNING[:1]
     await node.pods.replace(API, listed[1:-1])
     assert sorted(node.removed()) == [RUNNING[0], RUNNING[-1]]
+
+
+@pytest.mark.parametrize("node", [2], indirect=True)
+async def test_first_readings_take_turns_with_leavers_and_critical_pods_first_and_new_pods_do_not_wait(node):
+    critical, orphan = RUNNING[-2:]
+    listed = [*map(named, RUNNING[:-1]), named("new")]
+    listed[-2]["spec"]["priority"] = CRITICAL_PRIORITY
+    await node.pods.replace(API, listed)
+    await until(lambda: node.judged)
+    await asyncio.sleep(0.01)
+    assert list(node.read) == RUNNING[:2]
+    for uid in RUNNING[:2]:
+        node.calls[uid].set_exception(RpcError("UNAVAILABLE", ""))
+    await until(lambda: len(node.read) == 4)
+    assert list(node.read)[2:] == [orphan, critical]
