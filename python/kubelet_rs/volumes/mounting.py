@@ -25,11 +25,11 @@ def make_folder(path: str, mode: int) -> bool:
     return True
 
 
-def _mount_id(path: str) -> str:
+def _mount_id(path: str) -> bytes:
     descriptor = os.open(path, os.O_PATH | os.O_CLOEXEC)
     try:
-        with open(f"/proc/self/fdinfo/{descriptor}") as info:
-            return next(line for line in info if line.startswith("mnt_id:"))
+        with open(f"/proc/self/fdinfo/{descriptor}", "rb", buffering=0) as info:
+            return next(line for line in info.read(4096).splitlines() if line.startswith(b"mnt_id:"))
     finally:
         os.close(descriptor)
 
