@@ -5,7 +5,8 @@ the heap has grown by a quarter. Here it is made only when the heap has grown by
 rare, since what belongs to a pod is freed without the collector.
 
 Python collects young objects only when more have been made than freed. A quiet node replaces its objects one for one,
-so the young would pile up, and the next burst of work would stop to visit them all. A timer therefore collects them.
+so the young would pile up, and the next burst of work would stop to visit them all. A timer therefore collects them,
+the more often the more pods there are.
 
 Python returns memory only in whole arenas of 1 MiB, and a few scattered objects can hold on to many. Most of those are
 in its free lists, which only a full collection empties, and in its cache of attribute names. So that cache is emptied
@@ -25,7 +26,7 @@ from kubelet_rs.support.tasks import in_thread
 log = get_logger(__name__)
 
 PERIOD = 60.0
-_YOUNG_TURNS = 12
+_YOUNG_TURNS, _PODS_FOR_A_TURN = 12, 10
 _UNEXPLAINED = 1.25
 _PODS_LIKE_THE_REST = 400
 """The agent without pods has as many objects as this many of them."""
@@ -34,19 +35,25 @@ _FEW_PODS = 100
 _clear_caches: Callable[[], None] = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
+async def _collect_young_for_a_period(pods: Callable[[], int]) -> None:
+    done = 0
+    while done < (turns := max(_YOUNG_TURNS, pods() // _PODS_FOR_A_TURN)):
+        await asyncio.sleep(PERIOD / turns)
+        done += 1
+        if pods() > _FEW_PODS:
+            gc.collect(1)
+
+
 async def collect_when_needed(pods: Callable[[], int]) -> None:
     def density() -> float:
         return sys.getallocatedblocks() / (pods() + _PODS_LIKE_THE_REST)
 
     usual = gc.get_threshold()
-    gc.set_threshold(2000, 5, 1 << 30)
+    gc.set_threshold(2000, 2, 1 << 30)
     try:
         known, before = density(), pods()
         while True:
-            for _ in range(_YOUNG_TURNS):
-                await asyncio.sleep(PERIOD / _YOUNG_TURNS)
-                if pods() > _FEW_PODS:
-                    gc.collect(1)
+            await _collect_young_for_a_period(pods)
             _clear_caches()
             has_worked, before = gc.get_count()[2] > 0 or pods() < before, pods()
             if density() > known * _UNEXPLAINED or (has_worked and pods() <= _FEW_PODS):

@@ -103,6 +103,14 @@ async def test_what_only_looks_like_a_list_of_items_is_parsed_whole(monkeypatch,
     assert await loads_in_pieces(text) == json.loads(text)
 
 
+def rushed_periods(monkeypatch):
+    """A queue that gets an item as each period of the collector ends."""
+    ends = asyncio.Queue()
+    monkeypatch.setattr(garbage, "PERIOD", 0)
+    monkeypatch.setattr(garbage, "in_thread", ends.put)
+    return ends
+
+
 async def collections_during(monkeypatch, states, middle_collections, of=2):
     """The states (pods, blocks) in which a collection `of` that generation is made."""
     node, collections = {"pods": 0, "blocks": 300_000}, []
@@ -112,16 +120,15 @@ async def collections_during(monkeypatch, states, middle_collections, of=2):
             collections.append((node["pods"], node["blocks"]))
         node["count"] = 0 if generation == 2 else node["count"] + 1
 
-    monkeypatch.setattr(garbage, "PERIOD", 0)
+    ends = rushed_periods(monkeypatch)
     monkeypatch.setattr(garbage.sys, "getallocatedblocks", lambda: node["blocks"])
     monkeypatch.setattr(gc, "collect", collect)
     monkeypatch.setattr(gc, "get_count", lambda: (0, 0, node["count"]))
-    monkeypatch.setattr(garbage, "in_thread", lambda call: asyncio.sleep(0))
     task = asyncio.create_task(garbage.collect_when_needed(lambda: node["pods"]))
     for pods, blocks in states:
         node.update(pods=pods, blocks=blocks, count=middle_collections)
-        for _ in range(39):
-            await asyncio.sleep(0)
+        for _ in range(3):
+            await ends.get()
     task.cancel()
     await asyncio.wait([task])
     return collections
@@ -142,14 +149,13 @@ async def test_a_node_that_has_only_lost_pods_is_collected_once(monkeypatch):
     assert await collections_during(monkeypatch, states, 0) == [(0, 300_000)]
 
 
-async def test_young_objects_are_collected_unprompted_where_there_are_many_pods(monkeypatch):
-    states = (100, 375_000), (2600, 2_250_000)
-    assert set(await collections_during(monkeypatch, states, 0, of=1)) == {(2600, 2_250_000)}
+@pytest.mark.parametrize(("pods", "in_a_period"), [(100, 0), (101, 12), (250, 25), (2500, 250)])
+async def test_young_objects_are_collected_the_more_often_the_more_pods_there_are(monkeypatch, pods, in_a_period):
+    assert len(await collections_during(monkeypatch, [(pods, 375_000)], 0, of=1)) == 3 * in_a_period
 
 
 async def test_names_that_only_the_attribute_cache_holds_are_freed(monkeypatch):
-    monkeypatch.setattr(garbage, "PERIOD", 0)
-    monkeypatch.setattr(garbage, "in_thread", lambda call: asyncio.sleep(0))
+    ends = rushed_periods(monkeypatch)
     names = [f"name_{number}" for number in range(1000)]
     alone = sum(map(sys.getrefcount, names))
     for name in names:
@@ -157,8 +163,7 @@ async def test_names_that_only_the_attribute_cache_holds_are_freed(monkeypatch):
     del name
     assert sum(map(sys.getrefcount, names)) > alone
     task = asyncio.create_task(garbage.collect_when_needed(lambda: 1000))
-    for _ in range(15):
-        await asyncio.sleep(0)
+    await ends.get()
     task.cancel()
     await asyncio.wait([task])
     assert sum(map(sys.getrefcount, names)) == alone
