@@ -139,6 +139,12 @@ async def test_old_objects_are_collected_only_if_pods_do_not_explain_their_numbe
     assert await collections_during(monkeypatch, states, 0) == [(0, 900_000)]
 
 
+async def test_large_pods_are_no_reason_to_collect_but_a_leak_among_them_is(monkeypatch):
+    growth = (0, 300_000), (1000, 3_000_000), (2600, 8_000_000)
+    leak = (2000, 7_000_000), (2600, 9_500_000), (2700, 10_500_000)
+    assert await collections_during(monkeypatch, (*growth, *leak), 0) == [(2700, 10_500_000)]
+
+
 async def test_after_work_only_a_node_with_few_pods_is_collected_and_only_once(monkeypatch):
     states = (0, 300_000), (2600, 2_250_000), (101, 375_000), (100, 375_000)
     assert await collections_during(monkeypatch, states, 1) == [(0, 300_000), (100, 375_000)]
