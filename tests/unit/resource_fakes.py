@@ -52,6 +52,8 @@ class View:
     runtime: PodRuntime = field(default_factory=PodRuntime)
     volumes: dict = field(default_factory=dict)
     active: bool = True
+    resuming: bool = False
+    resumed_at: float = float("-inf")
 
 
 class Index(list):

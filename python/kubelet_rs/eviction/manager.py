@@ -27,14 +27,13 @@ from kubelet_rs.eviction.signals import (
     shortfall,
 )
 from kubelet_rs.model.api import Json, Pod
-from kubelet_rs.model.pods import SEEN, annotation, full_name, is_critical, subject, uid_of
+from kubelet_rs.model.pods import full_name, is_critical, subject, uid_of
 from kubelet_rs.model.resources import qos_class
 from kubelet_rs.model.selectors import tolerates
 from kubelet_rs.model.views import Ending, PodControl, PodIndex, PodView, Refusal
 from kubelet_rs.stats.disks import Layout
 from kubelet_rs.stats.provider import Stats, Topic
 from kubelet_rs.support import metrics
-from kubelet_rs.support.clock import parse_time
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.pieces import paced
@@ -47,7 +46,7 @@ HARD_GRACE = 1
 CLEAN_UP_SECONDS = 30.0
 """How long past its grace period a pod's end is waited for, before the next pod is considered."""
 ADOPTION_SECONDS = 30.0
-"""How long eviction may wait for a running pod to be read, so as to rank it by what it uses."""
+"""How long eviction waits for the next running pod to be resumed, so as to rank them all by what they use."""
 FREEING_SECONDS = 120.0
 CACHE_SECONDS = 1.0
 _CACHE_MARGIN = 32 << 20
@@ -60,12 +59,10 @@ _stats_age = metrics.histogram(
 )
 
 
-def _unread(view: PodView) -> bool:
-    """The wait counts from when the pod was heard of, which an absent API server puts long after the agent's start."""
-    if view.runtime.sandboxes or view.pod["status"].get("phase") != "Running":
-        return False
-    seen = annotation(view.pod, SEEN)
-    return seen is not None and abs(time.time() - parse_time(seen)) < ADOPTION_SECONDS
+def _are_resuming(views: Collection[PodView]) -> bool:
+    """Whether some are still to be resumed, and that work is getting on."""
+    recent = time.monotonic() - ADOPTION_SECONDS
+    return any(view.resumed_at > recent for view in views) and any(view.resuming for view in views)
 
 
 def _on_disk(threshold: Threshold) -> bool:
@@ -152,15 +149,18 @@ class Eviction:
         elif resource == MEMORY and self._config.eviction_reclaim_page_cache:
             await self._free_cache(threshold)
 
+        if _are_resuming(self._index.all()):
+            return
         views = [view for view in self._index.all() if view.active and not is_critical(view.pod)]
         on_their_way = (view for view in views if uid_of(view.pod) in self._ending)
         if threshold.grace is not None and time.monotonic() < self._all_ended_by and any(on_their_way):
             return  # what they free may be enough, and a soft threshold can wait
-        if any(map(_unread, views)):
-            return
-        pods = [view.pod for view in views]
-        uids = set(map(uid_of, pods))
-        stats = await self._stats.pod_figures(uids, _ABOUT.get(resource, "disks")) if pods else {}
+        uids = {uid_of(view.pod) for view in views}
+        stuck = {uid_of(view.pod) for view in views if view.resuming}
+        stats = await self._stats.pod_figures(uids, _ABOUT.get(resource, "disks")) if uids else {}
+        # A pod without figures ranks first, which must not befall one that merely could not be read.
+        uids -= stuck - stats.keys()
+        pods = [view.pod for view in views if uid_of(view.pod) in uids]
         # Measuring takes time, and a pod must not go for a shortage that has passed.
         read_at, level = time.monotonic(), read_levels(await self._stats.node_figures()).get(signal)
         if level and shortfall(threshold, level, reclaiming=True) > 0:

@@ -48,6 +48,14 @@ class PodView(Protocol):
     def active(self) -> bool:
         """Admitted, and its containers run or may yet run."""
 
+    @property
+    def resuming(self) -> bool:
+        """It ran before this agent started, and `runtime` or `volumes` do not show that yet."""
+
+    @property
+    def resumed_at(self) -> float:
+        """When such a pod was read from the runtime, or until then heard of, on the monotonic clock. Else -inf."""
+
 
 class PodIndex(Protocol):
     def all(self) -> Collection[PodView]: ...

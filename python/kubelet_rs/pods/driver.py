@@ -86,6 +86,9 @@ class Driver:
             self.actions.launch(VOLUMES, self._set_up_volumes(pod), quietly=not self._lacking(pod))
         return math.inf
 
+    def has_untried_volumes(self, pod: Pod) -> bool:
+        return not self.volumes and bool(used_volumes(pod)) and VOLUMES not in self.actions.failures()
+
     def _lacking(self, pod: Pod) -> list[Json]:
         return [each for each in used_volumes(pod) if each["name"] not in self.volumes]
 

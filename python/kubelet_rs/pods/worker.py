@@ -63,6 +63,7 @@ class Worker:
         self.uid, self.adopted = uid_of(pod), bool(listing and listing.ready)
         self._unread = bool(listing and listing.sandboxes)
         """The runtime had it before this agent started, and has not been asked about it yet."""
+        self.resumed_at = time.monotonic() if self.adopted else -math.inf
         self._waker, self._reading = Waker(parts.pace), Reading(parts.cri, self.uid, listing)
         self.sizing = Sizing(parts, pod, adopted=self.adopted)
         self.pod: Pod = self.sizing.allocated(pod)
@@ -93,6 +94,10 @@ class Worker:
     @property
     def volumes(self) -> Mapping[str, MountedVolume]:
         return self.driver.volumes
+
+    @property
+    def resuming(self) -> bool:
+        return self.adopted and (self._unread or (not self.grace and self.driver.has_untried_volumes(self.pod)))
 
     # What others may do.
 
@@ -247,6 +252,8 @@ class Worker:
             async with self._parts.resume_turns.passing(-math.inf if leaving else rank(self.pod, self.driver.journal)):
                 await self._reading.refresh(creating=False)
             self._unread = False
+            if self.adopted:
+                self.resumed_at = time.monotonic()
         facts = await self.driver.observe(lambda: self.pod, self.status, stopping=stopping)
         self.driver.journal.errors.pop(WORKER, None)
         return facts

@@ -10,9 +10,6 @@ from resource_fakes import GIB, MIB, Index, Recorder, View, container, pod
 from kubelet_rs.config.settings import Config
 from kubelet_rs.eviction import manager
 from kubelet_rs.eviction.oom import watch_system_ooms
-from kubelet_rs.model.pods import SEEN
-from kubelet_rs.model.runtime import PodRuntime, Sandbox
-from kubelet_rs.sources.sink import seen_now
 
 HARD = {"memory.available": "100Mi", "nodefs.available": "100Mi"}
 SOFT = {
@@ -29,6 +26,7 @@ class Rig:
         self.index, self.events, self.endings, self.conditions, self.steps = Index(), Recorder(), [], [], []
         self.used = {"memory": {}, "disk": {}}
         self.checks, self.layout, self.stubborn, self.cgroups = 0, "single", set(), self
+        self.unread = set()
 
     def add(self, name, *containers, memory=0, disk=0, **spec):
         self.index.append(View(pod(name, *containers, **spec)))
@@ -65,7 +63,7 @@ class Rig:
                 "memory": {"workingSetBytes": memory[uid]},
                 "ephemeral-storage": {"usedBytes": disk[uid]},
             }
-            for uid in uids
+            for uid in uids - self.unread
         }
 
     async def disk_layout(self):
@@ -182,28 +180,53 @@ async def test_page_cache_is_reclaimed_first_only_if_asked(rig, reclaim, evicted
     assert await rig.settle() == evicted
 
 
-def hear_of_a_running_hog(rig):
-    rig.add("hog", memory=1000)
-    rig.index[0].pod["status"]["phase"] = "Running"
-    rig.index[0].pod["metadata"]["annotations"] = {SEEN: seen_now()}
+def hear_of_running_pods(rig, **memory):
+    for name, mib in memory.items():
+        rig.add(name, memory=mib)
+        rig.index[-1].resuming, rig.index[-1].resumed_at = True, manager.time.monotonic()
+        rig.unread.add(name)
+
+
+def resume(rig, name):
+    rig.unread.remove(name)
+    rig.index.get(name).resuming, rig.index.get(name).resumed_at = False, manager.time.monotonic()
+
+
+@pytest.fixture
+def let_pass(monkeypatch):
+    passed = []
+    monkeypatch.setattr(manager, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(passed)))
+    return passed.append
 
 
 @pytest.mark.parametrize("silence", [0, 600])
-async def test_after_a_restart_nothing_is_ranked_until_running_pods_are_read(rig, monkeypatch, silence):
-    """`silence` is how long the API server takes to tell of them."""
+async def test_after_a_restart_nothing_is_ranked_until_running_pods_are_read(rig, let_pass, silence):
+    """`silence` is how long the API server takes to tell of them. Reading them all outlasts any one wait."""
     rig.start()
-    later = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + silence)
-    monkeypatch.setattr(manager, "time", later)
-    hear_of_a_running_hog(rig)
-    assert await rig.settle() == []
-    rig.index[0].runtime = PodRuntime((Sandbox("box"),))
+    let_pass(silence)
+    hear_of_running_pods(rig, a=1, b=1, c=1, hog=1000)
+    for name in ("a", "b", "c", "hog"):
+        let_pass(manager.ADOPTION_SECONDS / 2)
+        assert await rig.settle() == []
+        resume(rig, name)
     assert await rig.settle() == [("hog", 1)]
 
 
-async def test_a_pod_that_cannot_be_read_holds_up_eviction_only_for_a_while(rig, monkeypatch):
-    hear_of_a_running_hog(rig)
-    monkeypatch.setattr(manager, "ADOPTION_SECONDS", 0)
+async def test_a_pod_that_cannot_be_read_holds_up_eviction_only_for_a_while_and_is_not_blamed(rig, let_pass):
+    hear_of_running_pods(rig, innocent=1, hog=1000)
+    resume(rig, "hog")
     rig.start()
+    assert await rig.settle() == []
+    let_pass(manager.ADOPTION_SECONDS)
+    assert await rig.settle() == [("hog", 1)]
+
+
+async def test_a_pod_whose_volumes_hang_is_in_the_end_ranked_by_the_figures_that_it_has(rig, let_pass):
+    hear_of_running_pods(rig, hog=1000)
+    rig.unread.clear()
+    rig.start()
+    assert await rig.settle() == []
+    let_pass(manager.ADOPTION_SECONDS)
     assert await rig.settle() == [("hog", 1)]
 
 

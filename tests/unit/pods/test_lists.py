@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 from unittest.mock import AsyncMock, Mock
 
 import pytest
@@ -17,6 +18,7 @@ from kubelet_rs.support import pieces
 from kubelet_rs.support.tasks import Pace
 from kubelet_rs.support.turns import Turnstile
 from kubelet_rs.transport.rpc import RpcError
+from kubelet_rs.volumes.manager import Outcome
 
 RUNNING = [f"running-{number}" for number in range(20)]
 
@@ -96,3 +98,22 @@ async def test_first_readings_take_turns_with_leavers_and_critical_pods_first_an
         node.calls[uid].set_exception(RpcError("UNAVAILABLE", ""))
     await until(lambda: len(node.read) == 4)
     assert list(node.read)[2:] == [orphan, critical]
+
+
+@pytest.mark.parametrize("outcome", [Outcome({"data": Mock()}, {}, math.inf), Outcome({}, {"data": "gone"}, math.inf)])
+async def test_a_running_pod_is_resuming_until_it_is_read_and_its_volumes_are_tried(node, outcome):
+    listed = named(uid := RUNNING[0])
+    listed["spec"]["volumes"] = [{"name": "data", "emptyDir": {}}]
+    listed["spec"]["containers"][0]["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+    await node.pods.replace(API, [listed, named("new")])
+    await until(lambda: uid in node.read)
+    worker, new = node.index.get(uid), node.index.get("new")
+    assert (worker.resuming, new.resuming, new.resumed_at) == (True, False, -math.inf)
+    heard = worker.resumed_at
+    worker.driver.observe = lambda *_, stopping: asyncio.Future()
+    node.calls[uid].set_result(None)
+    await until(lambda: worker.resumed_at > heard)
+    assert worker.resuming
+    worker.driver._mount = AsyncMock(return_value=outcome)
+    worker.driver.tend_volumes(listed)
+    await until(lambda: not worker.resuming)
