@@ -3,7 +3,8 @@
 A full collection visits every object of every pod while the event loop stands still. Python would make one whenever
 the heap has grown by a quarter. Here it is made only when the heap has grown by more than the pods explain, which is
 rare, since what belongs to a pod is freed without the collector. Pods differ in size, so what they explain is measured
-anew whenever there are markedly more of them than ever before.
+anew whenever there are markedly more of them than ever before. A few objects can hold large buffers, so one is also
+made when resident memory has doubled since then, or since the last.
 
 Python collects young objects only when more have been made than freed. A quiet node replaces its objects one for one,
 so the young would pile up, and the next burst of work would stop to visit them all. A timer therefore collects them,
@@ -20,6 +21,8 @@ import sys
 import time
 from collections.abc import Callable
 
+import psutil
+
 from kubelet_rs._native import trim_heap
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import in_thread
@@ -28,12 +31,16 @@ log = get_logger(__name__)
 
 PERIOD = 60.0
 _YOUNG_TURNS, _PODS_FOR_A_TURN = 12, 10
-_UNEXPLAINED, _MARKEDLY_MORE = 1.25, 1.1
+_UNEXPLAINED, _SWOLLEN, _MARKEDLY_MORE = 1.25, 2, 1.1
 _PODS_LIKE_THE_REST = 400
 """The agent without pods has as many objects as this many of them."""
 _FEW_PODS = 100
 
 _clear_caches: Callable[[], None] = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
 
 
 async def _collect_young_for_a_period(pods: Callable[[], int]) -> None:
@@ -52,17 +59,19 @@ async def collect_when_needed(pods: Callable[[], int]) -> None:
     usual = gc.get_threshold()
     gc.set_threshold(2000, 2, 1 << 30)
     try:
-        known, before, most = density(), pods(), _FEW_PODS
+        known, size, before, most = density(), _resident(), pods(), _FEW_PODS
         while True:
             await _collect_young_for_a_period(pods)
             _clear_caches()
+            await in_thread(trim_heap)
             has_worked, before = gc.get_count()[2] > 0 or pods() < before, pods()
             if pods() > most * _MARKEDLY_MORE:
-                known, most = density(), pods()
-            if density() > known * _UNEXPLAINED or (has_worked and pods() <= _FEW_PODS):
+                known, size, most = density(), _resident(), pods()
+            grown = density() > known * _UNEXPLAINED or _resident() > size * _SWOLLEN
+            if grown or (has_worked and pods() <= _FEW_PODS):
                 began = time.monotonic()
                 log.v(3, "Collected garbage", objects=gc.collect(), seconds=time.monotonic() - began)
-                known = density()
-            await in_thread(trim_heap)
+                await in_thread(trim_heap)
+                known, size = density(), _resident()
     finally:
         gc.set_threshold(*usual)

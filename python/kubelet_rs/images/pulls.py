@@ -39,7 +39,7 @@ class Pulls:
         return await self._shared.call(key, lambda: self._pull({"image": spec, "sandbox_config": sandbox}, logins))
 
     async def _pull(self, request: Json, logins: Sequence[Login]) -> Pulled:
-        failures: list[RpcError] = []
+        failures: list[tuple[str, str]] = []
         async with self._turn:
             await self._bucket.take()
             began = time.monotonic()
@@ -47,7 +47,7 @@ class Pulls:
                 try:
                     reply = await self._cri.call("PullImage", request | {"auth": auth or None}, timeout=_TIMEOUT)
                 except RpcError as error:
-                    failures.append(error)
+                    failures.append((error.code, error.details))
                 else:
                     return Pulled(reply["image_ref"], time.monotonic() - began)
-        raise RpcError(failures[-1].code, "; ".join(dict.fromkeys(error.details for error in failures)))
+        raise RpcError(failures[-1][0], "; ".join(dict.fromkeys(details for _, details in failures)))

@@ -1,6 +1,5 @@
 """Removing what pods leave behind: volumes and cgroups, the API object, the runtime's records, logs and folders."""
 
-import asyncio
 import contextlib
 import math
 import os
@@ -18,7 +17,7 @@ from kubelet_rs.pods.actions import ActionError
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.support.files import list_folder
-from kubelet_rs.support.tasks import in_own_thread, in_thread
+from kubelet_rs.support.tasks import all_of, in_own_thread, in_thread
 from kubelet_rs.transport.rpc import RpcError
 from kubelet_rs.volumes.teardown import remove_pod_folder
 
@@ -26,10 +25,8 @@ _UID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 async def release_resources(parts: Parts, uid: str) -> None:
-    """Of a pod that has stopped. Each step is seen to its end, even if another fails."""
-    steps = parts.volumes.tear_down(uid), parts.cgroups.remove_pod(uid), parts.resources.unprepare(uid)
-    for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
-        raise error
+    """Of a pod that has stopped."""
+    await all_of(parts.volumes.tear_down(uid), parts.cgroups.remove_pod(uid), parts.resources.unprepare(uid))
 
 
 async def delete_from_api(client: ApiClient, pod: Pod) -> None:

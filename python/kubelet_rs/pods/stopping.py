@@ -20,6 +20,7 @@ from kubelet_rs.probes.hooks import HookError, run_hook
 from kubelet_rs.runtime import labels
 from kubelet_rs.support import json
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.tasks import all_of
 from kubelet_rs.transport.rpc import RpcError
 
 log = get_logger(__name__)
@@ -145,8 +146,7 @@ class Stopper:
                 after = tuple(stops) if instance.name in sidecars else ()
                 work = self.stop_container(pod, instance, grace, f"Stopping container {instance.name}", after)
                 stops.append(asyncio.create_task(work, name=f"stop/{instance.name}"))
-            for error in filter(None, await asyncio.gather(*stops, return_exceptions=True)):
-                raise error
+            await all_of(*stops)
             for sandbox in runtime.sandboxes:
                 if not sandbox.released:
                     await self._release(pod, sandbox)

@@ -16,25 +16,32 @@ _SLICE = 0.2
 _RESET_ON_CLOSE = (socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
+class _Countdown:
+    __slots__ = ("_limit", "timer")
+
+    def __init__(self, limit: asyncio.Timeout, seconds: float) -> None:
+        self._limit = limit
+        self._wait(seconds)
+
+    def _wait(self, left: float) -> None:
+        self.timer = asyncio.get_running_loop().call_later(min(left, _SLICE), self._count, left - _SLICE)
+
+    def _count(self, left: float) -> None:
+        if left > 0:
+            self._wait(left)
+        else:
+            self._limit.reschedule(asyncio.get_running_loop().time())
+
+
 @contextlib.asynccontextmanager
 async def patience(seconds: float) -> AsyncIterator[None]:
     """A time-out that is counted in slices, so that a stall of the event loop, however long, uses up only one."""
-    loop = asyncio.get_running_loop()
-    timer: asyncio.TimerHandle
-
-    def count(left: float) -> None:
-        nonlocal timer
-        if left > 0:
-            timer = loop.call_later(min(left, _SLICE), count, left - _SLICE)
-        else:
-            limit.reschedule(loop.time())
-
     async with asyncio.timeout(None) as limit:
-        timer = loop.call_later(min(seconds, _SLICE), count, seconds - _SLICE)
+        countdown = _Countdown(limit, seconds)
         try:
             yield
         finally:
-            timer.cancel()
+            countdown.timer.cancel()
 
 
 @functools.cache

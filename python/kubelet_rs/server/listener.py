@@ -54,9 +54,11 @@ class Connection(asyncio.Protocol):
     """Stands between a transport and aiohttp's protocol, to enforce the limits and to let a stream take over."""
 
     transport: asyncio.Transport
+    _http: asyncio.Protocol
+    """Made after the handshake: one that never gets a connection is left to the garbage collector."""
 
-    def __init__(self, listener: "Listener", inner: asyncio.Protocol) -> None:
-        self._listener, self._limits, self._http, self._inner = listener, listener.limits, inner, inner
+    def __init__(self, listener: "Listener") -> None:
+        self._listener, self._limits = listener, listener.limits
         self._loop = asyncio.get_running_loop()
         self._allowance, self._received = self._limits.stranger_request_bytes, 0
         self._timer: asyncio.TimerHandle | None = None
@@ -124,6 +126,7 @@ class Connection(asyncio.Protocol):
             self._allowance = self._limits.request_bytes
         self._listener.by_transport[transport] = self
         self._close_in(self._limits.head_seconds)
+        self._inner = self._http = self._listener.http()
         self._http.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
@@ -182,7 +185,7 @@ class Listener:
         self.strangers: dict[Connection, asyncio.Task[None]] = {}
         self.by_transport: dict[asyncio.BaseTransport | None, Connection] = {}
         self._tasks = Scope("connections")
-        self._http = Server(
+        self.http = Server(
             self._handle,
             handler_cancellation=True,
             logger=_silent,
@@ -224,7 +227,7 @@ class Listener:
                 link.close()
                 return
             self.strangers.pop(next(iter(self.strangers))).cancel()
-        connection = Connection(self, self._http())
+        connection = Connection(self)
         task = self.strangers[connection] = self._tasks.spawn(self._hold(link, connection), "connection")
         task.add_done_callback(lambda _: self.strangers.pop(connection, None))
 

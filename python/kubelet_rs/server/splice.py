@@ -128,6 +128,7 @@ async def splice(call: Call, location: str, idle_seconds: float) -> None:
         await client.lost  # aiohttp must not write a reply of its own; it cancels this handler now
         raise ConnectionResetError
     finally:
+        client.peer = None  # else the two would hold each other, and the client's TLS buffers
         runtime.reply.cancel()
         if transport:
             transport.close()  # sends what is left of the client's input

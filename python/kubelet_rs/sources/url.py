@@ -1,6 +1,7 @@
 """Static pods from a URL, which is polled. While it fails, the pods that it last gave stay in force."""
 
 import asyncio
+import functools
 import http.client
 import urllib.request
 from typing import Any
@@ -29,10 +30,16 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
         return following
 
 
+@functools.cache
+def _opener() -> urllib.request.OpenerDirector:
+    """Made once, since only the garbage collector can free one."""
+    return urllib.request.build_opener(_Redirects)
+
+
 def fetch_manifests(config: Config) -> bytes:
     headers = {name: ", ".join(values) for name, values in config.static_pod_url_header.items()}
     request = urllib.request.Request(config.static_pod_url, headers=headers)
-    with urllib.request.build_opener(_Redirects).open(request, timeout=_TIMEOUT) as reply:
+    with _opener().open(request, timeout=_TIMEOUT) as reply:
         if reply.status != http.HTTPStatus.OK:
             raise ValueError(f"the reply has status {reply.status}")
         data: bytes = reply.read(MAX_SIZE + 1)

@@ -30,6 +30,7 @@ class SharedCalls(Generic[T]):
                 task.cancel()
                 if self._tasks.get(key) is task:
                     del self._tasks[key]
+            del task  # its error holds this frame
 
 
 class ExpiringCache(Generic[T]):

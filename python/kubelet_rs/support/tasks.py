@@ -1,10 +1,15 @@
-"""Named tasks with a parent, wake-ups with a deadline, and threads for calls that block."""
+"""Named tasks with a parent, wake-ups with a deadline, and threads for calls that block.
+
+An exception holds the frames that it has passed through. So those here let go of it, and of any future that has it:
+that cycle, with all its variables, would wait for a full collection, which a large node seldom makes.
+"""
 
 import asyncio
 import contextlib
+import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
@@ -36,8 +41,9 @@ class Scope:
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            log.exception("Task failed", error, task=task.get_name())
+        with contextlib.suppress(asyncio.CancelledError):  # a task holds its cancellation until it is asked
+            if error := task.exception():
+                log.exception("Task failed", error, task=task.get_name())
 
     async def close(self) -> None:
         """Cancel the children and wait for them."""
@@ -140,22 +146,27 @@ async def in_series(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
     return await asyncio.wrap_future(_series.submit(call, *args, **kwargs))
 
 
+def _settle(result: Future[T], call: Callable[[], T]) -> None:
+    try:
+        result.set_result(call())
+    except BaseException as error:
+        result.set_exception(error)
+        del result
+
+
+def _start_thread(call: Callable[[], T]) -> Future[T]:
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+    threading.Thread(target=_settle, args=(result, call), name="slow", daemon=True).start()
+    return result
+
+
 async def in_own_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Run a call that can hang or take long (a mount, a user's file system) where it holds up no other.
 
     Cancelling the caller does not stop the call. Callers bound the number of threads by having one call in flight.
     """
-    result: Future[T] = Future()
-    result.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            result.set_result(call(*args, **kwargs))
-        except BaseException as error:
-            result.set_exception(error)
-
-    threading.Thread(target=work, name="slow", daemon=True).start()
-    return await asyncio.wrap_future(result)
+    return await asyncio.wrap_future(_start_thread(functools.partial(call, *args, **kwargs)))
 
 
 async def finish(work: Coroutine[Any, Any, T]) -> T:
@@ -170,3 +181,15 @@ async def finish(work: Coroutine[Any, Any, T]) -> T:
         if not task.cancelled():
             task.exception()
         raise
+    finally:
+        del task
+
+
+async def all_of(*steps: Awaitable[None]) -> None:
+    """Each step is seen to its end, even if another fails. Raises the error of the first that did."""
+    errors = list(filter(None, await asyncio.gather(*steps, return_exceptions=True)))
+    try:
+        if errors:
+            raise errors[0]
+    finally:
+        del errors, steps

@@ -31,6 +31,14 @@ class Exchange:
         self._parts: list[bytes] = []
         self._size = 0
 
+    async def reply(self) -> bytes:
+        try:
+            return await self.done
+        except Exception:  # it holds frames that hold this exchange, so keeping it would make a cycle
+            self.done = self.done.get_loop().create_future()
+            self.done.cancel()
+            raise
+
     def receive(self, data: bytes) -> None:
         if self.done.done():
             return

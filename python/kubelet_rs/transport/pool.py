@@ -19,7 +19,7 @@ class Pool:
             await self._dialling.call(None, self._add)
         number = connection.start(exchange)
         try:
-            return await exchange.done
+            return await exchange.reply()
         finally:
             connection.end(number)
 

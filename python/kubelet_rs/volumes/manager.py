@@ -18,7 +18,7 @@ from kubelet_rs.model.pods import all_containers, uid_of
 from kubelet_rs.model.selectors import matches_terms
 from kubelet_rs.model.views import MountedVolume, NodeView
 from kubelet_rs.support import metrics
-from kubelet_rs.support.tasks import finish, in_own_thread, in_series, in_thread
+from kubelet_rs.support.tasks import all_of, finish, in_own_thread, in_series, in_thread
 from kubelet_rs.volumes import borrowed, local, scratch, teardown
 from kubelet_rs.volumes.claims import Request, resolve, source_of
 from kubelet_rs.volumes.csi import migration
@@ -186,9 +186,7 @@ class Volumes:
             if self._driver and self._driver.holds(uid):
                 # Its secrets and scratch space do not wait for a driver, nor a driver for a hung NFS mount.
                 await in_own_thread(teardown.remove_sub_paths, self._paths.pod(uid))
-                steps = in_own_thread(_take_down, self._paths, uid, spare_csi=True), self._driver.tear_down(uid)
-                for error in filter(None, await asyncio.gather(*steps, return_exceptions=True)):
-                    raise error
+                await all_of(in_own_thread(_take_down, self._paths, uid, spare_csi=True), self._driver.tear_down(uid))
             await in_own_thread(_take_down, self._paths, uid)
         except OSError as error:
             raise VolumeError(str(error)) from None

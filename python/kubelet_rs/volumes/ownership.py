@@ -45,7 +45,7 @@ def apply_fs_group(path: str, pod: Pod, *, read_only: bool = False) -> None:
         root, wanted = os.stat(path), bits | _FOLDER_BITS
         if root.st_gid == group and root.st_mode & wanted == wanted:
             return
-    refusals, first = 0, None
+    refusals, first = 0, ""
     inner = ((name, parent) for _, folders, files, parent in os.fwalk(path) for name in (*folders, *files))
     for name, parent in itertools.chain(inner, [(path, None)]):
         try:
@@ -54,6 +54,6 @@ def apply_fs_group(path: str, pod: Pod, *, read_only: bool = False) -> None:
             if parent is None:
                 raise
         except OSError as error:
-            refusals, first = refusals + 1, first or error
+            refusals, first = refusals + 1, first or str(error)
     if refusals:
         log.warning("Some files could not be given to the pod's fsGroup", volume=path, files=refusals, err=first)

@@ -1,11 +1,13 @@
 import asyncio
 
 import pytest
+from cycles import no_cycles
 from fake_api import until
 
 from kubelet_rs.apiserver.client import ApiError
 from kubelet_rs.config.settings import Config
 from kubelet_rs.support import metrics
+from kubelet_rs.transport.exchange import Exchange
 
 
 async def test_a_patch_names_its_kind_and_the_reply_loses_its_managed_fields(api):
@@ -37,6 +39,13 @@ async def test_a_failure_carries_status_reason_and_message(api, status, body, wa
     with pytest.raises(ApiError) as caught:
         await api.connect().get("/")
     assert (caught.value.status, caught.value.reason, caught.value.message) == wanted
+
+
+async def test_a_failed_request_is_freed_without_the_garbage_collector(api):
+    api.handle, client = lambda request: request.write(b"text"), api.connect()
+    async with no_cycles(Exchange):
+        with pytest.raises(ValueError, match="invalid literal"):
+            await client.stream("/", int, timeout=10)
 
 
 async def test_retry_after_is_obeyed_while_the_deadline_allows(api):

@@ -6,7 +6,9 @@ import json
 import random
 
 import pytest
+from cycles import no_cycles
 
+from kubelet_rs.server import splice
 from kubelet_rs.transport.rpc import RpcError
 
 EXEC = "/exec/ns/p/c?command=sh&command=a+b%26&input=1&output=1&error=1"
@@ -49,6 +51,14 @@ async def test_bytes_pass_both_ways_and_the_token_does_not(unstarted, stream, pr
     writer.write(data)
     writer.close()
     assert await client.reader.read() == data
+
+
+async def test_an_ended_stream_is_freed_without_the_garbage_collector(stream):
+    async with no_cycles(splice._End):
+        client, _, _, writer = await stream()
+        writer.close()
+        assert await client.reader.read() == b""
+        client.writer.close()
 
 
 async def test_the_clients_last_input_arrives_before_the_end(stream):

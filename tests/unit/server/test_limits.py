@@ -6,6 +6,8 @@ import logging
 import socket
 
 import pytest
+from aiohttp.web import RequestHandler
+from cycles import no_cycles
 
 from kubelet_rs.server import app, calls
 from kubelet_rs.server.listener import Limits
@@ -39,6 +41,13 @@ async def test_a_malformed_request_is_refused_and_not_logged(rig, capsys, caplog
     caplog.set_level(logging.DEBUG)
     assert await rig.status("/pods", token="hunter2\x00") == 400
     assert "hunter2" not in capsys.readouterr().err + caplog.text
+
+
+async def test_a_failed_handshake_is_freed_without_the_garbage_collector(rig):
+    async with no_cycles(RequestHandler):
+        reader, writer = await rig.connect(port=rig.config.port)
+        writer.write(b"this is not TLS")
+        assert await closed(reader)
 
 
 async def test_silent_slow_and_idle_connections_are_closed(limited):

@@ -107,13 +107,15 @@ def rushed_periods(monkeypatch):
     """A queue that gets an item as each period of the collector ends."""
     ends = asyncio.Queue()
     monkeypatch.setattr(garbage, "PERIOD", 0)
-    monkeypatch.setattr(garbage, "in_thread", ends.put)
+    monkeypatch.setattr(garbage, "in_thread", lambda _: asyncio.sleep(0))
+    clear_caches = garbage._clear_caches
+    monkeypatch.setattr(garbage, "_clear_caches", lambda: ends.put_nowait(clear_caches()))
     return ends
 
 
 async def collections_during(monkeypatch, states, middle_collections, of=2):
-    """The states (pods, blocks) in which a collection `of` that generation is made."""
-    node, collections = {"pods": 0, "blocks": 300_000}, []
+    """The states (pods, blocks, and perhaps resident MiB) in which a collection `of` that generation is made."""
+    node, collections = {"pods": 0, "blocks": 300_000, "resident": 100}, []
 
     def collect(generation=2):
         if generation == of:
@@ -122,11 +124,12 @@ async def collections_during(monkeypatch, states, middle_collections, of=2):
 
     ends = rushed_periods(monkeypatch)
     monkeypatch.setattr(garbage.sys, "getallocatedblocks", lambda: node["blocks"])
+    monkeypatch.setattr(garbage, "_resident", lambda: node["resident"])
     monkeypatch.setattr(gc, "collect", collect)
     monkeypatch.setattr(gc, "get_count", lambda: (0, 0, node["count"]))
     task = asyncio.create_task(garbage.collect_when_needed(lambda: node["pods"]))
-    for pods, blocks in states:
-        node.update(pods=pods, blocks=blocks, count=middle_collections)
+    for state in states:
+        node.update(zip(("pods", "blocks", "resident"), state, strict=False), count=middle_collections)
         for _ in range(3):
             await ends.get()
     task.cancel()
@@ -143,6 +146,11 @@ async def test_large_pods_are_no_reason_to_collect_but_a_leak_among_them_is(monk
     growth = (0, 300_000), (1000, 3_000_000), (2600, 8_000_000)
     leak = (2000, 7_000_000), (2600, 9_500_000), (2700, 10_500_000)
     assert await collections_during(monkeypatch, (*growth, *leak), 0) == [(2700, 10_500_000)]
+
+
+async def test_memory_that_doubles_while_the_pods_stay_the_same_is_collected_once(monkeypatch):
+    states = (1000, 1_000_000, 300), (1001, 1_000_000, 590), (1002, 1_000_000, 610), (1003, 1_000_000, 700)
+    assert await collections_during(monkeypatch, states, 0) == [(1002, 1_000_000)]
 
 
 async def test_after_work_only_a_node_with_few_pods_is_collected_and_only_once(monkeypatch):
