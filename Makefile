@@ -65,6 +65,7 @@ bench: cluster-tools $(AGENT)
 	-tests/lab/compare $(AGENT) --pods 750 --rounds 9
 	bench/scale/run turns --kubelet $(AGENT) --kubelet kubelet
 	-bench/scale/run churn --kubelet $(AGENT)
+	-bench/scale/run soak --kubelet $(AGENT)
 	bench/scale/run grow --kubelet $(AGENT) | tee build/bench/kubelet-rs.jsonl
 	bench/scale/run grow --kubelet kubelet | tee build/bench/go.jsonl
 	$(TOOLS)/python bench/scale/plot.py build/bench/go.jsonl build/bench/kubelet-rs.jsonl build/bench/scale.svg

@@ -136,6 +136,6 @@ def stacks() -> Profile:
             places.append(_place(frame))
             awaited = awaited.cr_await
         profile.add(tuple(reversed(places)), 1)
-    for frame in sys._current_frames().values():
-        profile.add(_stack(frame), 1)
+    for stack in map(_stack, sys._current_frames().values()):
+        profile.add(stack, 1)
     return profile
