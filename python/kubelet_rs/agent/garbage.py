@@ -40,7 +40,10 @@ _clear_caches: Callable[[], None] = getattr(sys, "_clear_internal_caches", None)
 
 
 def _resident() -> int:
-    return psutil.Process().memory_info().rss
+    try:
+        return psutil.Process().memory_info().rss
+    except OSError:  # a shortage of descriptors must not end the agent
+        return 0
 
 
 async def _collect_young_for_a_period(pods: Callable[[], int]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import random
+import resource
 import sys
 from types import SimpleNamespace
 
@@ -151,6 +152,16 @@ async def test_large_pods_are_no_reason_to_collect_but_a_leak_among_them_is(monk
 async def test_memory_that_doubles_while_the_pods_stay_the_same_is_collected_once(monkeypatch):
     states = (1000, 1_000_000, 300), (1001, 1_000_000, 590), (1002, 1_000_000, 610), (1003, 1_000_000, 700)
     assert await collections_during(monkeypatch, states, 0) == [(1002, 1_000_000)]
+
+
+def test_resident_memory_is_unknown_while_descriptors_are_short():
+    assert garbage._resident() > 1 << 20
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        assert garbage._resident() == 0
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 async def test_after_work_only_a_node_with_few_pods_is_collected_and_only_once(monkeypatch):
