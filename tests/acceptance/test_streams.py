@@ -3,12 +3,11 @@
 import contextlib
 import http.client
 import json
-import ssl
 import subprocess
 from pathlib import Path
 
 import pytest
-from kube import IDLE, NODE_IP, container, pod
+from kube import IDLE, NODE_IP, Kubelet, container, pod
 from machine import MIB, SLOWDOWN, eventually, listening, statuses
 from scrape import Metrics, token_for
 from workloads import web
@@ -85,8 +84,7 @@ def test_clients_that_stop_reading_cost_no_memory_and_hold_up_no_probe(running, 
 @contextlib.contextmanager
 def direct(token, method, path, headers=None):
     """A reply from port 10250, with no API server in between."""
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    tls = Kubelet.client_tls(as_admin=False)
     with contextlib.closing(http.client.HTTPSConnection(NODE_IP, 10250, context=tls, timeout=30)) as connection:
         connection.request(method, path, headers={"Authorization": f"Bearer {token}"} | (headers or {}))
         reply = connection.getresponse()
