@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Sequence
-from typing import cast
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import Any, cast
 
 from kubelet_rs.model.api import Container, Pod
 from kubelet_rs.model.pods import find_container, full_name, is_sidecar, subject
@@ -52,7 +52,7 @@ class Grace:
             if waiter:
                 waiter.set_result(None)
 
-    async def until_shortened(self, task: asyncio.Future[None], timeout: float | None = None) -> None:
+    async def until_shortened(self, task: asyncio.Future[Any], timeout: float | None = None) -> None:
         self._shortened = self._shortened or asyncio.get_running_loop().create_future()
         await asyncio.wait([task, self._shortened], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
@@ -103,10 +103,15 @@ class Stopper:
             self._parts.recorder.warning(subject(pod, instance.name), "FailedPreStopHook", "PreStopHook failed")
         self._hooked[instance.name] = instance.id
 
-    async def _signal(self, instance: Instance, grace: Grace) -> None:
+    async def _signal(self, instance: Instance, grace: Grace) -> str:
+        """Returns what went wrong, if anything."""
         cri, seconds = self._parts.cri, max(math.ceil(grace.left()), LEAST_GRACE)
         request = {"container_id": instance.id, "timeout": seconds}
-        await cri.call_if_present("StopContainer", request, timeout=cri.timeout + seconds)
+        try:
+            await cri.call_if_present("StopContainer", request, timeout=cri.timeout + seconds)
+        except RpcError as error:
+            return str(error)
+        return ""
 
     async def stop_container(
         self, pod: Pod, instance: Instance, grace: Grace, why: str, after: Sequence[asyncio.Future[None]] = ()
@@ -121,32 +126,33 @@ class Stopper:
         for earlier in after:
             while not earlier.done() and grace.left():
                 await grace.until_shortened(earlier, grace.left())
-        calls: list[asyncio.Task[None]] = []
+        calls: list[asyncio.Task[str]] = []
         try:
             with self._journal.stage("stop", instance.name):
                 while not calls or not calls[-1].done():  # a shorter period is one more call, with a nearer time-out
                     calls.append(asyncio.create_task(self._signal(instance, grace), name="stop-container"))
                     await grace.until_shortened(calls[-1])
-                calls[-1].result()
-        except RpcError as error:
-            raise ActionError("", f'failed to stop container "{instance.name}": {error}') from None
+            if fault := calls[-1].result():
+                raise ActionError("", f'failed to stop container "{instance.name}": {fault}')
         finally:
             for call in calls:
-                if not call.cancel() and not call.cancelled():
-                    call.exception()
+                call.cancel()
             self._reading.container_changed(instance.id, instance.sandbox_id)
 
-    async def stop_pod(self, pod: Pod, grace: Grace) -> None:
+    def _begin_stops(self, pod: Pod, instances: Iterable[Instance], grace: Grace) -> list[asyncio.Task[None]]:
         """Sidecars stop after all the others, in the reverse of the order that they started in."""
-        runtime, stops = self._reading.runtime, list[asyncio.Task[None]]()
+        stops: list[asyncio.Task[None]] = []
         sidecars = [each["name"] for each in pod["spec"].get("initContainers", ()) if is_sidecar(each)][::-1]
-        alive = filter(may_run, runtime.instances)
+        for instance in sorted(instances, key=lambda each: sidecars.index(each.name) if each.name in sidecars else -1):
+            after = tuple(stops) if instance.name in sidecars else ()
+            work = self.stop_container(pod, instance, grace, f"Stopping container {instance.name}", after)
+            stops.append(asyncio.create_task(work, name=f"stop/{instance.name}"))
+        return stops
+
+    async def stop_pod(self, pod: Pod, grace: Grace) -> None:
+        runtime = self._reading.runtime
         try:
-            for instance in sorted(alive, key=lambda each: sidecars.index(each.name) if each.name in sidecars else -1):
-                after = tuple(stops) if instance.name in sidecars else ()
-                work = self.stop_container(pod, instance, grace, f"Stopping container {instance.name}", after)
-                stops.append(asyncio.create_task(work, name=f"stop/{instance.name}"))
-            await all_of(*stops)
+            await all_of(*self._begin_stops(pod, filter(may_run, runtime.instances), grace))
             for sandbox in runtime.sandboxes:
                 if not sandbox.released:
                     await self._release(pod, sandbox)

@@ -1,4 +1,4 @@
-"""The order in which many pods stop."""
+"""The order in which many pods stop, and stops that fail."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,8 @@ from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
+import pytest
+from cycles import no_cycles
 from fake_api import until
 from pod_values import SANDBOX, container, pod, running
 
@@ -65,3 +67,23 @@ async def test_a_removal_waits_for_a_stop_that_came_later(tmp_path):
         await asyncio.sleep(0)
     await both
     assert [call.args[0] for call in cri.call_if_present.await_args_list] == ["StopPodSandbox", "RemovePodSandbox"]
+
+
+@pytest.mark.parametrize("failing", ["main", "sidecar", "main sidecar", "sandbox"])
+async def test_a_failed_stop_names_the_first_failure_and_leaves_no_cycle(failing):
+    async def call(method, request, timeout=None):
+        if (name := request.get("container_id", "sandbox")) in failing:
+            raise RpcError("UNKNOWN", f"{name} is stuck")
+
+    item = pod(container("main"))
+    item["spec"]["initContainers"] = [container("sidecar") | {"restartPolicy": "Always"}]
+    runtime = PodRuntime((SANDBOX,), tuple(replace(running(name), id=name) for name in ("sidecar", "main")))
+    cri = SimpleNamespace(call_if_present=call, timeout=1)
+    parts = SimpleNamespace(cri=cri, recorder=Mock(), stop_turns=Turnstile(1))
+    stopper, message = Stopper(parts, Mock(runtime=runtime), Journal()), ""
+    async with no_cycles(ActionError, RpcError):
+        try:
+            await stopper.stop_pod(item, Grace(30))
+        except ActionError as error:
+            message = error.message
+    assert message.endswith(f"rpc error: code = Unknown desc = {failing.split()[0]} is stuck")
