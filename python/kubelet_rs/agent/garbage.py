@@ -21,9 +21,8 @@ import sys
 import time
 from collections.abc import Callable
 
-import psutil
-
 from kubelet_rs._native import trim_heap
+from kubelet_rs.support import process
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.support.tasks import in_thread
 
@@ -41,7 +40,7 @@ _clear_caches: Callable[[], None] = getattr(sys, "_clear_internal_caches", None)
 
 def _resident() -> int:
     try:
-        return psutil.Process().memory_info().rss
+        return process.resident_bytes()
     except OSError:  # a shortage of descriptors must not end the agent
         return 0
 
@@ -62,19 +61,20 @@ async def collect_when_needed(pods: Callable[[], int]) -> None:
     usual = gc.get_threshold()
     gc.set_threshold(2000, 2, 1 << 30)
     try:
-        known, size, before, most = density(), _resident(), pods(), _FEW_PODS
+        known, size, before, most, swollen = density(), _resident(), pods(), _FEW_PODS, False
         while True:
             await _collect_young_for_a_period(pods)
             _clear_caches()
-            await in_thread(trim_heap)
             has_worked, before = gc.get_count()[2] > 0 or pods() < before, pods()
-            if pods() > most * _MARKEDLY_MORE:
-                known, size, most = density(), _resident(), pods()
-            grown = density() > known * _UNEXPLAINED or _resident() > size * _SWOLLEN
-            if grown or (has_worked and pods() <= _FEW_PODS):
+            if filled := pods() > most * _MARKEDLY_MORE:
+                known, most = density(), pods()
+            if due := swollen or density() > known * _UNEXPLAINED or (has_worked and pods() <= _FEW_PODS):
                 began = time.monotonic()
                 log.v(3, "Collected garbage", objects=gc.collect(), seconds=time.monotonic() - began)
-                await in_thread(trim_heap)
-                known, size = density(), _resident()
+                known = density()
+            await in_thread(trim_heap)
+            if due or filled:
+                size = _resident()
+            swollen = _resident() > size * _SWOLLEN
     finally:
         gc.set_threshold(*usual)

@@ -1,16 +1,13 @@
 """The series of /metrics that are about the process and its build."""
 
-import mmap
 import os
 import platform
 import resource
 import time
 from collections.abc import Callable
 
-import psutil
-
 from kubelet_rs.config.settings import Config
-from kubelet_rs.support import metrics
+from kubelet_rs.support import metrics, process
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -23,26 +20,16 @@ _build = metrics.gauge(
 )
 
 
-def _memory(column: int) -> int:
-    with open("/proc/self/statm", "rb", buffering=0) as file:
-        return int(file.read(256).split()[column]) * mmap.PAGESIZE
-
-
-def _open_files() -> int:
-    """Since Linux 6.2, the folder's size is the count."""
-    return os.stat("/proc/self/fd").st_size or len(os.listdir("/proc/self/fd")) - 1
-
-
 def _process(name: str, help: str, read: Callable[[], float], kind: str = "gauge") -> None:
     metrics.ComputedGauge(f"process_{name}", help, kind=kind).read_from(lambda: [((), read())])
 
 
 _process("cpu_seconds_total", "CPU time of the process.", time.process_time, "counter")
-_process("virtual_memory_bytes", "The size of its address space.", lambda: _memory(0))
-_process("resident_memory_bytes", "Its resident memory.", lambda: _memory(1))
-_process("open_fds", "Its open files.", _open_files)
+_process("virtual_memory_bytes", "The size of its address space.", process.virtual_bytes)
+_process("resident_memory_bytes", "Its resident memory.", process.resident_bytes)
+_process("open_fds", "Its open files.", process.open_files)
 _process("max_fds", "Its limit on open files.", lambda: resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-metrics.gauge("process_start_time_seconds", "When it started.").set(psutil.Process().create_time())
+metrics.gauge("process_start_time_seconds", "When it started.").set(process.STARTED)
 
 
 def declare_build(config: Config) -> None:

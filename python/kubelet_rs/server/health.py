@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-import psutil
-
 from kubelet_rs.server.calls import Call, HttpError, Route
+from kubelet_rs.support import process
 from kubelet_rs.support.logging import get_logger
 
 log = get_logger(__name__)
@@ -72,4 +71,4 @@ class Health:
 def start_time_metric() -> bytes:
     name = "process_start_time_seconds"
     head = f"# HELP {name} When the process started, in seconds since the epoch.\n# TYPE {name} gauge\n"
-    return f"{head}{name} {psutil.Process().create_time()}\n".encode()
+    return f"{head}{name} {process.STARTED}\n".encode()
