@@ -11,7 +11,7 @@ import sys
 import time
 
 from kube import Kubelet, wait_for
-from measure import PODS, SCRAPES, cpu_seconds, status_mib
+from measure import PODS, SCRAPES, cpu_seconds, host_ticks, status_mib, stolen_percent
 from simulated import Node
 
 SETTLING = 90
@@ -70,7 +70,7 @@ def restart(node, name, options, helper):
 
 
 def step(node, have, want, options, helper):
-    before, began = cpu_seconds(node.agent), time.monotonic()
+    before, began, ticks = cpu_seconds(node.agent), time.monotonic(), host_ticks()
     node.fill([f"service-{number}" for number in range(have, want)], options.patience)
     took, used = time.monotonic() - began, cpu_seconds(node.agent) - before
     figures = {"pods": want, "fill_s": took, "fill_agent_cpu_s": used}
@@ -86,6 +86,7 @@ def step(node, have, want, options, helper):
     figures["slowest_healthz_ms"] = watching.get() * 1000
     if want >= STALL_TARGET_PODS:
         figures |= restart(node, f"newcomer-{want}", options, helper)
+    figures["host_stolen_percent"] = stolen_percent(ticks)
     return {name: round(value, 1) for name, value in figures.items()} | {"node_ready": node.is_ready()}
 
 
