@@ -96,7 +96,7 @@ def main():
     parser.add_argument("--pods", type=int, nargs="+", default=[250, 1000, 2500, 10_000])
     parser.add_argument("--rounds", type=int, default=9, help="samples of each latency")
     parser.add_argument("--seconds", type=int, default=60, help="length of each steady window; some jobs run every 60")
-    parser.add_argument("--patience", type=int, default=600, help="seconds that a step's pods get to be Ready")
+    parser.add_argument("--patience", type=int, default=1800, help="seconds that a step's pods get to be Ready")
     options = parser.parse_args()
     helper = multiprocessing.get_context("fork").Pool(1)  # before there are threads
     node = Node(options.kubelet)
