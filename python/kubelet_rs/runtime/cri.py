@@ -3,12 +3,13 @@
 import functools
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import Callable
 
 from kubelet_rs import _native
 from kubelet_rs.model.api import Json
 from kubelet_rs.support import metrics, tracing
-from kubelet_rs.transport.rpc import Channel, RpcError, decode
+from kubelet_rs.transport.local_rpc import cheapest_channel
+from kubelet_rs.transport.rpc import RpcError, decode
 
 _IMAGE_METHODS = frozenset({"ListImages", "ImageStatus", "PullImage", "RemoveImage", "ImageFsInfo"})
 _BUCKETS = [0.005 * 2.5**step for step in range(14)]
@@ -31,8 +32,8 @@ class Cri:
 
     def __init__(self, endpoint: str, image_endpoint: str = "", timeout: float = 120) -> None:
         self.endpoint, self.timeout = endpoint, timeout
-        self._runtime = Channel(endpoint)
-        self._images = Channel(image_endpoint) if image_endpoint not in ("", endpoint) else self._runtime
+        self._runtime = cheapest_channel(endpoint)
+        self._images = cheapest_channel(image_endpoint) if image_endpoint not in ("", endpoint) else self._runtime
 
     async def call(self, method: str, request: Json | None = None, *, timeout: float | None = None) -> Json:
         """`call("ContainerStatus", {"container_id": id})`. The default time-out is runtimeRequestTimeout."""
@@ -62,6 +63,6 @@ class Cri:
                 return None
             raise
 
-    def events(self) -> AsyncIterator[bytes]:
-        """Raw ContainerEventResponse messages."""
-        return self._runtime.stream_raw("/runtime.v1.RuntimeService/GetContainerEvents", b"")
+    async def follow_events(self, take: Callable[[bytes], None]) -> None:
+        """Hands over raw ContainerEventResponse messages until the runtime ends their stream. It has no deadline."""
+        await self._runtime.follow("/runtime.v1.RuntimeService/GetContainerEvents", b"", take)

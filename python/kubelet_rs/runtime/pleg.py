@@ -96,16 +96,19 @@ class Pleg:
 
     async def _follow_events(self) -> None:
         loop, backoff = asyncio.get_running_loop(), Backoff(0.2, 2)
+
+        def take(event: bytes) -> None:
+            uid, identity, kind = _native.event_subject(event)
+            if uid and kind in _KINDS:
+                self._notice(uid, identity, _KINDS[kind])
+            backoff.reset()
+
         while True:
             # A stream has no reply that confirms it, so one that lasts a moment counts as open.
             opening = loop.call_later(0.5, self._set_subscribed, True)
             pause = None
             try:
-                async for event in self._cri.events():
-                    uid, identity, kind = _native.event_subject(event)
-                    if uid and kind in _KINDS:
-                        self._notice(uid, identity, _KINDS[kind])
-                    backoff.reset()
+                await self._cri.follow_events(take)
                 pause = SLOW
             except RpcError as error:
                 if error.code == "UNIMPLEMENTED":

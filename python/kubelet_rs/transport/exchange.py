@@ -21,12 +21,26 @@ class TransportError(Exception):
 class Exchange:
     """With a `sink`, the body of a 200 reply is handed over piece by piece, straight from the socket's callback."""
 
-    __slots__ = ("_parts", "_size", "body", "done", "fields", "method", "path", "retry_after", "sink", "status")
+    __slots__ = (
+        "_parts",
+        "_size",
+        "body",
+        "done",
+        "fields",
+        "method",
+        "path",
+        "retry_after",
+        "sink",
+        "status",
+        "trailer",
+    )
 
     def __init__(self, method: str, path: str, fields: Fields, body: bytes = b"", sink: Sink | None = None) -> None:
         self.method, self.path, self.fields, self.body, self.sink = method, path, fields, body, sink
         self.status = 0
         self.retry_after = ""
+        self.trailer: dict[bytes, bytes] | None = None
+        """What is wanted of the header that ended the reply, if one did."""
         self.done: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         self._parts: list[bytes] = []
         self._size = 0

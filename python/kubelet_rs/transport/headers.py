@@ -1,4 +1,4 @@
-"""HPACK (RFC 7541) for a client that reads two fields of a reply.
+"""HPACK (RFC 7541) for a client that reads a few fields of a reply.
 
 Undoing the Huffman code of every field would be most of a request's cost. Here a value stays as it came until it is
 asked for. That hides the sizes of the table's entries, but indices count from the newest, so it does no harm to keep
@@ -16,8 +16,8 @@ from kubelet_rs.transport.exchange import Fields
 
 _Text = tuple[bool, bytes]  # whether it is Huffman-coded, and its bytes
 _STATIC = [(name, (False, value)) for name, value in HeaderTable.STATIC_TABLE]
-_MOST_ENTRIES = 4096 // 32
-_WANTED = (b":status", b"retry-after")
+_MOST_ENTRIES, _SHORT = 4096 // 32, 64
+_WANTED = (b":status", b"retry-after", b"grpc-status", b"grpc-message")
 
 
 def _string(text: str) -> bytes:
@@ -37,15 +37,20 @@ def _encode_fields(fields: Fields) -> bytes:
     return b"".join(b"\x10" + _string(name) + _string(value) for name, value in fields)
 
 
-def encode_request(method: str, authority: str, path: str, fields: Fields) -> bytes:
+def encode_request(method: str, authority: str, path: str, fields: Fields, scheme: str = "https") -> bytes:
     """Every field is a literal that stays out of the server's table."""
-    head = _encode_fields(((":method", method), (":scheme", "https"), (":authority", authority)))
+    head = _encode_fields(((":method", method), (":scheme", scheme), (":authority", authority)))
     return b"".join((head, b"\x04", _string(path), _encode_fields(fields)))
 
 
-@functools.lru_cache(maxsize=128)
+_decode_short = functools.lru_cache(maxsize=128)(decode_huffman)
+
+
 def _plain(text: _Text) -> bytes:
-    return decode_huffman(text[1]) if text[0] else text[1]
+    coded, data = text
+    if not coded:
+        return data
+    return _decode_short(data) if len(data) <= _SHORT else decode_huffman(data)
 
 
 def _integer(block: bytes, at: int, mask: int) -> tuple[int, int]:
@@ -78,8 +83,8 @@ class ReplyDecoder:
             raise IndexError
         return _STATIC[index - 1] if index <= len(_STATIC) else self._table[index - len(_STATIC) - 1]
 
-    def decode(self, block: bytes) -> tuple[int, str]:
-        """The status (0 in trailers) and Retry-After. Raises ValueError."""
+    def decode(self, block: bytes) -> tuple[int, dict[bytes, bytes]]:
+        """The status (0 in trailers) and the other wanted fields. Raises ValueError."""
         found: dict[bytes, bytes] = {}
         at = 0
         try:
@@ -105,4 +110,4 @@ class ReplyDecoder:
                     found[name] = _plain(value)
         except (IndexError, HPACKError):
             raise ValueError("the header is malformed") from None
-        return int(found.get(b":status", 0)), found.get(b"retry-after", b"").decode("latin-1")
+        return int(found.pop(b":status", 0)), found

@@ -15,6 +15,7 @@ from kubelet_rs.transport.headers import ReplyDecoder, encode_request
 QUIET_BEFORE_PING = 25.0
 PING_TIMEOUT = 15.0
 WINDOW = 1 << 30
+MOST_UNREAD = 1 << 20
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DATA, _HEADERS, _PRIORITY, _RESET, _SETTINGS, _PUSH, _PING, _GOAWAY, _WINDOW_UPDATE, _CONTINUATION = range(10)
@@ -49,16 +50,20 @@ class _Stream:
 
 
 class Http2Connection(asyncio.Protocol):
-    """A Carrier."""
+    """A Carrier.
 
-    def __init__(self, authority: str) -> None:
+    A `local` one is a unix socket, without TLS. It sends no pings: the kernel tells when the server has gone, and
+    gRPC's servers hang up on a client that pings them.
+    """
+
+    def __init__(self, authority: str, *, local: bool = False) -> None:
         self.closed = False
-        self._authority = authority
+        self._authority, self._local = authority, local
         self._streams: dict[int, _Stream] = {}
         self._blocked: dict[int, _Stream] = {}
         self._next_number = 1
         self._draining = False
-        self._most_streams = 100
+        self._most_streams = _LAST_STREAM if local else 100
         self._window = self._stream_window = _FIRST_WINDOW
         self._received = 0
         self._rest = b""
@@ -86,8 +91,9 @@ class Http2Connection(asyncio.Protocol):
         self._next_number += 2
         self._draining |= self._next_number > _LAST_STREAM
         stream = self._streams[number] = _Stream(exchange, self._stream_window)
-        block = self._table_update + encode_request(exchange.method, self._authority, exchange.path, exchange.fields)
-        self._table_update = b""
+        scheme = "http" if self._local else "https"
+        block = encode_request(exchange.method, self._authority, exchange.path, exchange.fields, scheme)
+        block, self._table_update = self._table_update + block, b""
         kind, flags, frames = _HEADERS, 0 if exchange.body else _END_STREAM, []
         while len(block) > _FRAME_SIZE:
             frames.append(_frame(kind, flags, number, block[:_FRAME_SIZE]))
@@ -100,8 +106,12 @@ class Http2Connection(asyncio.Protocol):
         if stream := self._streams.get(number):
             self._write(_frame(_RESET, 0, number, _WORD.pack(_CANCEL)))
             self._forget(number)
-            if self._heard_at < stream.began and not self.closed:  # given up on in silence
+            if self._heard_at >= stream.began or self.closed:
+                return
+            if not self._local:  # given up on in silence
                 self._ping()
+            elif self._transport.get_write_buffer_size() > MOST_UNREAD:
+                self.close("the server has stopped reading")
 
     def retire(self) -> None:
         self._draining = True
@@ -166,6 +176,8 @@ class Http2Connection(asyncio.Protocol):
             self.close("the server does not answer pings")
         elif left > 0:
             self._check_in(left)
+        elif self._streams and self._local:
+            self._check_in(QUIET_BEFORE_PING)
         elif self._streams:
             self._ping()
         else:
@@ -230,11 +242,13 @@ class Http2Connection(asyncio.Protocol):
         self._header = None if flags & _END_HEADERS else (number, flags, block)
         if self._header:
             return
-        status, retry_after = self._decoder.decode(block)
+        status, fields = self._decoder.decode(block)
         if stream := self._streams.get(number):
             if status >= 200:
-                stream.exchange.status, stream.exchange.retry_after = status, retry_after
+                stream.exchange.status = status
+                stream.exchange.retry_after = fields.get(b"retry-after", b"").decode("latin-1")
             if flags & _END_STREAM:
+                stream.exchange.trailer = fields
                 self._finish(number, stream)
 
     def _on_data(self, number: int, flags: int, payload: bytes) -> None:

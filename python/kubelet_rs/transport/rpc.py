@@ -1,9 +1,10 @@
 """gRPC calls whose messages are dicts, turned into bytes and back by the Rust codec."""
 
+import contextlib
 import copy
 import functools
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # read at import; fork handlers would stall subprocesses
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -16,6 +17,8 @@ from kubelet_rs.model.api import Json
 from kubelet_rs.support.pieces import paced
 
 MAX_MESSAGE = 16 << 20
+CODES = {b"%d" % code.value[0]: code.name for code in grpc.StatusCode}
+"""By the text that stands for each on the wire."""
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -63,7 +66,7 @@ class Channel:
         """`types` names the messages of request and reply."""
         return decode(types[1], await self.call_raw(method, _native.encode(types[0], request), timeout))
 
-    async def stream_raw(self, method: str, request: bytes) -> AsyncIterator[bytes]:
+    async def stream_raw(self, method: str, request: bytes) -> AsyncGenerator[bytes, None]:
         opener: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(method)
         call = opener(request)
         try:
@@ -73,6 +76,11 @@ class Channel:
             raise _translate(error) from None
         finally:
             call.cancel()
+
+    async def follow(self, method: str, request: bytes, take: Callable[[bytes], None]) -> None:
+        async with contextlib.aclosing(self.stream_raw(method, request)) as messages:
+            async for message in messages:
+                take(message)
 
     async def until_connected(self, wanted: bool) -> None:
         """Keep trying to connect. Returns once there is a connection or, if not `wanted`, once there is none."""

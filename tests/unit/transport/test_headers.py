@@ -30,7 +30,8 @@ def test_replies_are_read_right_while_the_servers_table_churns(seed):
         for _ in range(chance.randrange(8)):
             value = chance.randbytes(chance.choice([0, 1, 18, 200])).hex()
             fields.append((chance.choice(["audit-id", "date", "x"]), value, chance.random() < 0.2))
-        assert decoder.decode(encoder.encode(fields, huffman=chance.random() < 0.7)) == (status, wait)
+        wanted = {b"retry-after": wait.encode()} if wait else {}
+        assert decoder.decode(encoder.encode(fields, huffman=chance.random() < 0.7)) == (status, wanted)
 
 
 def test_noise_is_a_value_error_at_worst():
