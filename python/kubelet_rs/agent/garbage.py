@@ -8,7 +8,7 @@ made when resident memory has doubled since then, or since the last.
 
 Python collects young objects only when more have been made than freed. A quiet node replaces its objects one for one,
 so the young would pile up, and the next burst of work would stop to visit them all. A timer therefore collects them,
-the more often the more pods there are.
+the more often the more pods there are, and far more often while the event loop is busy.
 
 Python returns memory only in whole arenas of 1 MiB, and a few scattered objects can hold on to many. Most of those are
 in its free lists, which only a full collection empties, and in its cache of attribute names. So that cache is emptied
@@ -17,6 +17,7 @@ too, and a node with few pods, where a full collection is short, gets one after 
 
 import asyncio
 import gc
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -30,6 +31,7 @@ log = get_logger(__name__)
 
 PERIOD = 60.0
 _YOUNG_TURNS, _PODS_FOR_A_TURN = 12, 10
+_PAUSE_WHILE_BUSY = 0.04
 _UNEXPLAINED, _SWOLLEN, _MARKEDLY_MORE = 1.25, 2, 1.1
 _PODS_LIKE_THE_REST = 400
 """The agent without pods has as many objects as this many of them."""
@@ -45,13 +47,17 @@ def _resident() -> int:
         return 0
 
 
-async def _collect_young_for_a_period(pods: Callable[[], int]) -> None:
+async def _collect_young_for_a_period(pods: Callable[[], int], busy: bool) -> bool:
+    """Takes and returns whether the event loop has worked for over a third of the last turn."""
     done = 0
     while done < (turns := max(_YOUNG_TURNS, pods() // _PODS_FOR_A_TURN)):
-        await asyncio.sleep(PERIOD / turns)
-        done += 1
-        if pods() > _FEW_PODS:
-            gc.collect(1)
+        seconds, used = PERIOD / turns, time.thread_time()
+        for _ in range(parts := max(math.ceil(seconds / _PAUSE_WHILE_BUSY) * busy, 1)):
+            await asyncio.sleep(seconds / parts)
+            if pods() > _FEW_PODS:
+                gc.collect(1)
+        done, busy = done + 1, time.thread_time() - used > seconds / 3
+    return busy
 
 
 async def collect_when_needed(pods: Callable[[], int]) -> None:
@@ -62,8 +68,9 @@ async def collect_when_needed(pods: Callable[[], int]) -> None:
     gc.set_threshold(2000, 2, 1 << 30)
     try:
         known, size, before, most, swollen = density(), _resident(), pods(), _FEW_PODS, False
+        busy = True  # with taking the pods over
         while True:
-            await _collect_young_for_a_period(pods)
+            busy = await _collect_young_for_a_period(pods, busy)
             _clear_caches()
             has_worked, before = gc.get_count()[2] > 0 or pods() < before, pods()
             if filled := pods() > most * _MARKEDLY_MORE:

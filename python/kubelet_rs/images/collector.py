@@ -9,19 +9,21 @@ import contextlib
 import math
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kubelet_rs.config.settings import Config
 from kubelet_rs.images.reference import parse_reference
 from kubelet_rs.model.api import Json, Pod
 from kubelet_rs.model.pods import all_containers, uid_of
-from kubelet_rs.model.views import PodIndex
+from kubelet_rs.model.views import PodIndex, PodView
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.lists import list_everything
 from kubelet_rs.runtime.sandbox_image import sandbox_image
 from kubelet_rs.support import metrics
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import batches, paced
 from kubelet_rs.support.tasks import in_thread
 from kubelet_rs.transport.rpc import RpcError, decode_items
 
@@ -60,6 +62,10 @@ def _names(image: Json) -> set[str]:
 def _images_of(pod: Pod) -> set[str]:
     volumes = (volume["image"].get("reference", "") for volume in pod["spec"].get("volumes", ()) if "image" in volume)
     return {*(container.get("image", "") for container in all_containers(pod)), *volumes}
+
+
+def _wanted_by(views: Iterable[PodView]) -> set[str]:
+    return set(map(_full_name, {name for view in views if view.active for name in _images_of(view.pod)}))
 
 
 class ImageCollector:
@@ -132,7 +138,9 @@ class ImageCollector:
     async def _unused(self) -> list[Json]:
         """Note what is there and in use now. Returns the rest, those unused for longest first."""
         images = (await self._cri.call("ListImages"))["images"]
-        used = await self._used_by_runtime() | self._wanted()
+        used = await self._used_by_runtime() | self._for_sandboxes()
+        async for views in paced(batches(list(self._index.all()))):
+            used |= _wanted_by(views)
         now = time.monotonic()
         first_seen = now if self._surveyed else -math.inf  # what was there before the agent is of unknown age
         self._records = {image["id"]: self._records.get(image["id"]) or _Record(first_seen) for image in images}
@@ -164,9 +172,8 @@ class ImageCollector:
     async def _uids(self) -> list[str]:
         return [uid_of(view.pod) for view in self._index.all()]
 
-    def _wanted(self) -> set[str]:
-        names = {name for view in self._index.all() if view.active for name in _images_of(view.pod)}
-        return set(map(_full_name, names | {self._sandbox_image, self._config.pod_infra_container_image}))
+    def _for_sandboxes(self) -> set[str]:
+        return {_full_name(self._sandbox_image), _full_name(self._config.pod_infra_container_image)}
 
     async def _free(self, unused: list[Json], wanted: float) -> int:
         freed = 0
@@ -179,7 +186,7 @@ class ImageCollector:
         return freed
 
     async def _remove(self, image: Json, reason: str) -> bool:
-        if self._wanted() & _names(image):
+        if (_wanted_by(self._index.all()) | self._for_sandboxes()) & _names(image):  # unpaced, to miss no new pod
             return False
         log.info("Removing an image", imageID=image["id"], names=image["repo_tags"], size=image["size"], reason=reason)
         handler = (image["spec"] or {}).get("runtime_handler", "")

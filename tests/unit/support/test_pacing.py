@@ -179,6 +179,21 @@ async def test_young_objects_are_collected_the_more_often_the_more_pods_there_ar
     assert len(await collections_during(monkeypatch, [(pods, 375_000)], 0, of=1)) == 3 * in_a_period
 
 
+async def test_young_objects_are_collected_far_more_often_only_while_the_loop_is_busy(monkeypatch):
+    clock, collected = SimpleNamespace(now=0, worked=0), []
+
+    async def sleep(seconds):
+        clock.worked += seconds * (0.9 if 10 <= clock.now < 20 else 0.1)
+        clock.now += seconds
+
+    monkeypatch.setattr(garbage, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(garbage, "time", SimpleNamespace(thread_time=lambda: clock.worked))
+    monkeypatch.setattr(gc, "collect", lambda generation: collected.append(clock.now))
+    assert await garbage._collect_young_for_a_period(lambda: 1200, busy=False) is False
+    assert clock.now == pytest.approx(garbage.PERIOD)
+    assert [sum(since + 0.01 < at < since + 5.01 for at in collected) for since in (1, 12, 22)] == [10, 130, 10]
+
+
 async def test_names_that_only_the_attribute_cache_holds_are_freed(monkeypatch):
     ends = rushed_periods(monkeypatch)
     names = [f"name_{number}" for number in range(1000)]
