@@ -81,7 +81,7 @@ async def assemble(config: Config, loops: Supervisor) -> None:
     await _serve(parts, loops, node, index, stats, pods)
 
     loops.keep(health.run(), node.run(), stats.run(), eviction.run(), shutdown.run(), images.run(), pods.run())
-    loops.keep(LogRotator(config, cri, index).run(), watch_system_ooms(node.name, recorder), run_utility_chains(config))
+    loops.keep(parts.logs.run(), watch_system_ooms(node.name, recorder), run_utility_chains(config))
     loops.keep(collect_when_needed(lambda: len(index.workers)))
     _follow_sources(config, loops, client, pods)
     if config.gate("SystemdWatchdog"):
@@ -138,6 +138,7 @@ async def _pod_parts(
         volumes=Volumes(config, client, Projector(objects, tokens, node), node, csi),
         resources=resources,
         probes=Probes(cri, ProbeNotes(index, recorder), index.wake, exec_timeouts=config.gate("ExecProbeTimeout")),
+        logs=LogRotator(config, cri),
         environments=Environments(client, objects, node),
         admission=Admission(config, node, health, resources, recorder),
     )

@@ -7,18 +7,16 @@ the agent for every line.) Rotating and compressing are child tasks, so one slow
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kubelet_rs._native import file_sizes
 from kubelet_rs.config.settings import Config
 from kubelet_rs.logs import files
 from kubelet_rs.model.quantity import units
-from kubelet_rs.model.runtime import PodRuntime
-from kubelet_rs.model.views import PodIndex
+from kubelet_rs.model.runtime import Instance
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support.logging import get_logger
-from kubelet_rs.support.pieces import batches, paced
 from kubelet_rs.support.tasks import Scope, in_own_thread, in_thread
 from kubelet_rs.transport.rpc import RpcError
 
@@ -42,15 +40,26 @@ class _Log:
 
 
 class LogRotator:
-    def __init__(self, config: Config, cri: Cri, index: PodIndex) -> None:
-        self._cri, self._index = cri, index
+    def __init__(self, config: Config, cri: Cri) -> None:
+        self._cri = cri
         self._max_size, self._keep = units(config.container_log_max_size), config.container_log_max_files - 1
         self._interval = config.container_log_monitor_interval
         self._compressors = asyncio.Semaphore(config.container_log_max_workers)
         self._logs: dict[str, _Log] = {}
-        self._runtimes: list[PodRuntime] = []
-        """Those that the logs were taken from."""
+        self._of_pod: dict[str, tuple[str, ...]] = {}
         self._tasks = Scope("log-rotation")
+
+    def sync(self, uid: str, running: Iterable[Instance]) -> None:
+        """From now on, these are the pod's containers that write logs. With none, nothing of the pod is kept."""
+        writing = {one.id: one for one in running if one.log_path}
+        if (ids := tuple(writing)) == self._of_pod.get(uid, ()):
+            return
+        known = {each: self._logs.pop(each, None) for each in self._of_pod.pop(uid, ())}
+        for one in writing.values():
+            began = one.started_at + time.monotonic() - time.time()
+            self._logs[one.id] = known.get(one.id) or _Log(one.id, one.log_path, began)
+        if ids:
+            self._of_pod[uid] = ids
 
     async def run(self) -> None:
         if self._max_size < 0:  # the way to turn rotation off
@@ -58,7 +67,7 @@ class LogRotator:
         try:
             while True:
                 next_sweep = time.monotonic() + self._interval / _SWEEPS
-                busy = await self._running_logs()
+                busy = list(self._logs.values())
                 while busy:
                     await self._check(busy)
                     left = next_sweep - time.monotonic()
@@ -67,23 +76,6 @@ class LogRotator:
                 await asyncio.sleep(max(next_sweep - time.monotonic(), 0))
         finally:
             await self._tasks.close()
-
-    async def _running_logs(self) -> list[_Log]:
-        views = list(self._index.all())
-        runtimes = [view.runtime async for some in paced(batches(views)) for view in some]
-        if runtimes != self._runtimes:
-            await self._follow(runtimes)
-        return list(self._logs.values())
-
-    async def _follow(self, runtimes: list[PodRuntime]) -> None:
-        """Looks only into those that have been replaced."""
-        old, new = (dict(zip(map(id, some), some, strict=True)) for some in (self._runtimes, runtimes))
-        self._runtimes, to_monotonic = runtimes, time.monotonic() - time.time()
-        known = {one.id: self._logs.pop(one.id, None) for key in old.keys() - new.keys() for one in old[key].running()}
-        async for key in paced(new.keys() - old.keys()):
-            for one in new[key].running():
-                if one.log_path:
-                    self._logs[one.id] = known.get(one.id) or _Log(one.id, one.log_path, one.started_at + to_monotonic)
 
     def _time_to_check(self, each: _Log) -> float:
         return max((self._max_size - each.size) / each.rate, _SOONEST) if each.rate else self._interval

@@ -62,6 +62,7 @@ class Driver:
         ips = order_addresses(sandbox.ips, parts.node.ips) if sandbox and not sandbox.host_network else parts.node.ips
         inherited, self._inherited = _known_verdicts(previous) if self._inherited is None else self._inherited, {}
         parts.probes.sync(pod(), next(iter(ips), ""), running, inherited)
+        parts.logs.sync(uid_of(pod()), runtime.running())
         if self._replacing:
             self._replacing &= {each[0].id for each in runs.values()}
         return Facts(
@@ -223,6 +224,7 @@ class Driver:
         """Nothing of the pod will run again."""
         parts, uid = self._parts, uid_of(pod)
         parts.probes.remove(uid)
+        parts.logs.sync(uid, ())
         parts.images.forget(uid)
         if parts.objects:
             parts.objects.release(uid)

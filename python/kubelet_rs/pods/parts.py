@@ -10,6 +10,7 @@ from kubelet_rs.apiserver.tokens import Tokens
 from kubelet_rs.cgroups.manager import Cgroups
 from kubelet_rs.config.settings import Config
 from kubelet_rs.images.manager import Images
+from kubelet_rs.logs.rotation import LogRotator
 from kubelet_rs.model.views import NodeView
 from kubelet_rs.pods.admission import Admission
 from kubelet_rs.pods.environment import Environments
@@ -38,6 +39,7 @@ class Parts:
     volumes: Volumes
     resources: Resources
     probes: Probes
+    logs: LogRotator
     environments: Environments
     admission: Admission
     pace: Pace = field(default_factory=lambda: Pace(16))

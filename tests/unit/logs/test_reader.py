@@ -5,7 +5,6 @@ import contextlib
 import gzip
 import os
 import random
-from types import SimpleNamespace
 
 import pytest
 
@@ -147,15 +146,12 @@ async def test_a_missing_log_is_named(tmp_path):
         await whole(str(tmp_path / "7.log"))
 
 
-def view_of(*instances):
-    return SimpleNamespace(runtime=PodRuntime((), instances))
-
-
 @pytest.fixture
 async def rotator(log):
     config = Config(container_log_max_size="1Ki", container_log_max_files=3, container_log_monitor_interval=0.1)
-    views = [view_of(Instance("i", "c", "s", State.RUNNING, log_path=log.path))]
-    task = asyncio.create_task(LogRotator(config, log, SimpleNamespace(all=lambda: views)).run())
+    rotator = LogRotator(config, log)
+    rotator.sync("pod", [Instance("i", "c", "s", State.RUNNING, log_path=log.path)])
+    task = asyncio.create_task(rotator.run())
     yield
     task.cancel()
     await asyncio.wait([task])
@@ -180,16 +176,17 @@ async def test_a_failed_reopening_loses_nothing(log, rotator):
     assert await whole(log.path) == log.text
 
 
-async def test_the_logs_that_are_watched_are_those_of_running_containers_whatever_changes():
-    dice, views, before = random.Random(1), {}, {}
-    rotator = LogRotator(Config(), None, SimpleNamespace(all=views.values))
-    for _ in range(300):
-        for name in dice.sample("abcdef", dice.randrange(4)):
-            states = [dice.choice([State.RUNNING, State.EXITED]) for _ in range(dice.randrange(3))]
-            views[name] = view_of(*(Instance(f"{name}{n}", "c", "s", s, log_path="/log") for n, s in enumerate(states)))
-        views.pop(dice.choice("abcdefghi"), None)
-        logs = {each.instance_id: each for each in await rotator._running_logs()}
-        assert logs.keys() == {one.id for view in views.values() for one in view.runtime.running()}
+def test_the_logs_that_are_watched_are_those_of_running_containers_whatever_changes():
+    dice, pods, before = random.Random(1), {}, {}
+    rotator = LogRotator(Config(), None)
+    for _ in range(600):
+        uid, states = dice.choice("abcdef"), [dice.choice([State.RUNNING, State.EXITED]) for _ in range(3)]
+        instances = [Instance(f"{uid}{n}", "c", "s", state, log_path="/log") for n, state in enumerate(states)]
+        pods[uid] = PodRuntime((), tuple(dice.sample(instances, dice.randrange(4))))
+        rotator.sync(uid, pods[uid].running())
+        logs = dict(rotator._logs)
+        assert logs.keys() == {one.id for runtime in pods.values() for one in runtime.running()}
+        assert rotator._of_pod.keys() == {uid for uid, runtime in pods.items() if runtime.running()}
         assert all(logs[key] is before[key] for key in logs.keys() & before.keys())
         before = logs
 
