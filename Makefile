@@ -6,17 +6,23 @@ SOURCES := pyproject.toml Cargo.toml Cargo.lock $(shell find python rust -type f
 
 need = @command -v $(1) >/dev/null || { echo "make: $(2) is required, and $(1) is not on the PATH" >&2; exit 1; }
 as-root = @[ "$$(id -u)" = 0 ] || { echo "make: this runs containers, so it needs root" >&2; exit 1; }
+side-by-side = $(MAKE) --no-print-directory --jobs 2 --output-sync
+# Cargo would otherwise look for make's job server.
+unexport MAKEFLAGS MFLAGS
 
-.PHONY: demo test lint unit acceptance test-vm chaos test-extended conformance cluster bench wheel cluster-tools clean
+.PHONY: demo test lint unit acceptance test-vm chaos test-extended conformance cluster bench wheel clean
+.PHONY: cluster-tools vm-tools older-containerd short-vm short-chaos
 
 demo: $(AGENT)
 	$(as-root)
 	demo/run $(AGENT)
 
-test: export LAB_QUICK = 1
-test: cluster-tools lint unit acceptance
-	tests/vm/run $(AGENT) -m short
-	tests/chaos/run $(AGENT) --seconds 60
+# Only the acceptance suite fills two cores, so the other steps go two at a time.
+test: cluster-tools $(TOOLS)/maturin
+	$(side-by-side) wheel vm-tools
+	$(side-by-side) lint unit
+	LAB_QUICK=1 tests/lab/suite $(AGENT)
+	$(side-by-side) short-vm short-chaos older-containerd
 
 lint: $(AGENT)
 	$(TOOLS)/ruff check
@@ -36,6 +42,9 @@ unit: $(AGENT)
 
 acceptance: cluster-tools $(AGENT)
 	tests/lab/suite $(AGENT)
+	$(MAKE) --no-print-directory older-containerd
+
+older-containerd: cluster-tools $(AGENT)
 	for version in 1.6 1.7; do \
 		LAB_CONTAINERD=$$version tests/lab/lab accept tests/acceptance/test_pods.py --kubelet $(AGENT) \
 			-k 'running_pod_reports or policy_always_restarts or deletion_sends' || exit; done
@@ -43,8 +52,14 @@ acceptance: cluster-tools $(AGENT)
 test-vm: cluster-tools $(AGENT)
 	tests/vm/run $(AGENT)
 
+short-vm: cluster-tools $(AGENT)
+	tests/vm/run $(AGENT) -m short
+
 chaos: cluster-tools $(AGENT)
 	tests/chaos/run $(AGENT)
+
+short-chaos: cluster-tools $(AGENT)
+	tests/chaos/run $(AGENT) --seconds 60
 
 test-extended: cluster-tools $(AGENT)
 	$(call need,go,Go)
@@ -75,6 +90,9 @@ wheel: $(AGENT)
 cluster-tools:
 	$(call need,micromamba,micromamba)
 	$(as-root)
+
+vm-tools: cluster-tools
+	tests/lab/vm --setup
 
 $(TOOLS)/maturin: pyproject.toml
 	$(call need,$(PYTHON),Python 3.11 or later)
