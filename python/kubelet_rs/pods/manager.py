@@ -36,7 +36,7 @@ _HOUSEKEEPING = 60.0
 _MIRROR_PATIENCE = 3.0
 _LONGEST_GRACE = 3600
 _STALLED = 300.0
-_RESYNC_SHARES = 12
+_RESYNC_SHARES, _RESYNC_BATCH, _RESYNC_PAUSE = 12, 5, 0.005
 _orphans = metrics.counter("kubelet_orphaned_runtime_pods_total", "Pods found on the node that no source has.")
 
 
@@ -216,8 +216,8 @@ class PodManager:
         due = (each for uid, each in self._index.workers.items() if hash(uid) % _RESYNC_SHARES == share)
         for count, worker in enumerate([each for each in due if each.active], 1):
             worker.wake()
-            if count % 50 == 0:
-                await asyncio.sleep(0.05)
+            if count % _RESYNC_BATCH == 0:
+                await asyncio.sleep(_RESYNC_PAUSE)
 
     # Housekeeping.
 

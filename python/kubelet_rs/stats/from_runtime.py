@@ -1,6 +1,8 @@
 """The few figures that only the runtime has: its file systems, and containers that the host cannot see into.
 
 A call that fails or is slow costs a scrape only those figures, and is not made again until they are due.
+A container's figures are kept as JSON text: as some twenty dicts each, a large node's would stall the event loop when
+the garbage collector visits them, and again when they expire.
 """
 
 import asyncio
@@ -13,6 +15,7 @@ from kubelet_rs.model.api import Json
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.sandbox_image import sandbox_image
 from kubelet_rs.stats.roster import ContainerEntry
+from kubelet_rs.support import json
 from kubelet_rs.support.clock import format_time
 from kubelet_rs.support.logging import get_logger
 from kubelet_rs.transport.rpc import RpcError, decode_items
@@ -56,26 +59,34 @@ def _figures(message: Json, fields: Mapping[str, str]) -> Json:
     return {"time": format_time(message["timestamp"] / 1e9), **known}
 
 
-def summary_parts(stats: Json | None) -> Json:
+def summary_parts(text: bytes | None) -> Json:
     """CRI's ContainerStats as parts of a container's entry in the summary."""
-    if stats is None:
+    if text is None:
         return {}
+    stats = json.loads(text)
     return {part: _figures(stats[field], fields) for part, (field, fields) in _PARTS.items() if stats[field]}
 
 
-def resource_lines(containers: Iterable[ContainerEntry], stats: Mapping[str, Json]) -> dict[str, str]:
+def resource_lines(containers: Iterable[ContainerEntry], texts: Mapping[str, bytes]) -> dict[str, str]:
     """Lines of /metrics/resource by family, for the containers without a cgroup."""
     lines: dict[str, list[str]] = {}
     for container in containers:
-        if container.cgroup or container.id not in stats:
+        if container.cgroup or container.id not in texts:
             continue
+        stats = json.loads(texts[container.id])
         values = {"container_start_time_seconds": str(container.created_at)}
         for family, part, field, scale in _RESOURCE_SERIES:
-            if (message := stats[container.id][part]) and message[field] is not None:
+            if (message := stats[part]) and message[field] is not None:
                 values[family] = f"{message[field]['value'] * scale} {message['timestamp'] // 1_000_000}"
         for family, value in values.items():
             lines.setdefault(family, []).append(f"{family}{{{container.labels}}} {value}\n")
-    return {family: "".join(texts) for family, texts in lines.items()}
+    return {family: "".join(some) for family, some in lines.items()}
+
+
+def _packed(stats: Json | None) -> dict[str, bytes]:
+    """By the container's ID. Its labels and annotations are left out."""
+    attributes = stats and stats.pop("attributes")
+    return {attributes["id"]: json.dumps(stats)} if attributes else {}
 
 
 class RuntimeFigures:
@@ -84,7 +95,7 @@ class RuntimeFigures:
         self.image_disk: RuntimeDisk | None = None
         self.container_disk: RuntimeDisk | None = None
         self._disks_asked = -math.inf
-        self._containers: dict[str, tuple[float, Json | None]] = {}
+        self._containers: dict[str, tuple[float, bytes | None]] = {}
         self._sandbox_image = ""
 
     async def refresh_disks(self) -> None:
@@ -112,13 +123,13 @@ class RuntimeFigures:
                 log.v(2, "Cannot learn the sandbox image", err=error)
         return self._sandbox_image or "pause"
 
-    async def containers(self, ids: Collection[str]) -> dict[str, Json]:
+    async def containers(self, ids: Collection[str]) -> dict[str, bytes]:
         """CRI's ContainerStats by ID, for those that the runtime knows."""
         self._expire()
         known = {key: self._containers[key] for key in ids if key in self._containers}
         if missing := [key for key in ids if key not in known]:
-            found = {one["attributes"]["id"]: one for one in await self._ask(missing) if one and one["attributes"]}
-            known |= {key: (time.monotonic(), found.get(key)) for key in missing}
+            found, now = await self._ask(missing), time.monotonic()
+            known |= {key: (now, found.get(key)) for key in missing}
             self._containers |= known
             # No further scrape may come, and these would hold on to much of the memory that this one took.
             asyncio.get_running_loop().call_later(MAX_AGE * 1.1, self._expire)
@@ -131,15 +142,17 @@ class RuntimeFigures:
         now = time.monotonic()
         self._containers = {key: entry for key, entry in self._containers.items() if now - entry[0] < MAX_AGE}
 
-    async def _ask(self, ids: list[str]) -> list[Json | None]:
+    async def _ask(self, ids: list[str]) -> dict[str, bytes]:
         if len(ids) <= _MOST_SINGLE_CALLS:
-            return await asyncio.gather(*map(self._ask_one, ids))
+            replies = await asyncio.gather(*map(self._ask_one, ids))
+            return {key: text for one in replies for key, text in _packed(one).items()}
         try:
             reply = await self._cri.call_raw("ListContainerStats", timeout=_LIST_TIMEOUT)
-            return [one async for one in decode_items("runtime.v1.ListContainerStatsResponse", "stats", reply)]
+            listed = decode_items("runtime.v1.ListContainerStatsResponse", "stats", reply)
+            return {key: text async for one in listed for key, text in _packed(one).items()}
         except RpcError as error:
             log.warning("The runtime gave no statistics", err=error)
-            return []
+            return {}
 
     async def _ask_one(self, container_id: str) -> Json | None:
         try:

@@ -109,7 +109,7 @@ class Stats:
         by_age = sorted(await self._roster(), key=lambda entry: entry.start_time)
         return list({(entry.reference["namespace"], entry.reference["name"]): entry for entry in by_age}.values())
 
-    async def _unseen(self, entries: Iterable[PodEntry], *, layers: bool) -> dict[str, Json]:
+    async def _unseen(self, entries: Iterable[PodEntry], *, layers: bool) -> dict[str, bytes]:
         """The runtime's figures for containers whose cgroup, or with `layers` whose writable layer, was not found."""
         containers = (one for entry in entries for one in entry.containers)
         return await self._runtime.containers(

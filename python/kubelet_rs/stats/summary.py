@@ -48,7 +48,7 @@ def sweep_pods(reader: CgroupReader, entries: Sequence[PodEntry], full: bool) ->
 def summarize_pods(
     entries: Sequence[PodEntry],
     swept: Swept,
-    from_runtime: Mapping[str, Json],
+    from_runtime: Mapping[str, bytes],
     now: str,
     file_systems: FileSystems | None,
 ) -> list[bytes]:

@@ -11,7 +11,7 @@ from pod_values import pod
 
 from kubelet_rs.model.pods import CRITICAL_PRIORITY, SEEN, SOURCE, uid_of
 from kubelet_rs.pods.index import Index
-from kubelet_rs.pods.manager import PodManager
+from kubelet_rs.pods.manager import _RESYNC_SHARES, PodManager
 from kubelet_rs.runtime.records import Listing
 from kubelet_rs.sources.sink import API, FILE, seen_now
 from kubelet_rs.support import pieces
@@ -117,3 +117,16 @@ async def test_a_running_pod_is_resuming_until_it_is_read_and_its_volumes_are_tr
     worker.driver._mount = AsyncMock(return_value=outcome)
     worker.driver.tend_volumes(listed)
     await until(lambda: not worker.resuming)
+
+
+async def test_a_resync_wakes_each_active_pod_once_and_only_a_few_in_a_turn(node):
+    woken = []
+    for number in range(600):
+        node.index.workers[str(number)] = Mock(active=number % 2, wake=lambda number=number: woken.append(number))
+    for share in range(_RESYNC_SHARES):
+        waking = asyncio.create_task(node.pods._wake_share(share))
+        while not waking.done():
+            before = len(woken)
+            await asyncio.sleep(0)
+            assert len(woken) - before <= 5
+    assert sorted(woken) == list(range(1, 600, 2))
