@@ -9,6 +9,8 @@ as-root = @[ "$$(id -u)" = 0 ] || { echo "make: this runs containers, so it need
 side-by-side = $(MAKE) --no-print-directory --jobs 2 --output-sync
 # Cargo would otherwise look for make's job server.
 unexport MAKEFLAGS MFLAGS
+# With uv's hard links, an edit to an installed file would reach its cache, and from there every later install.
+export UV_LINK_MODE := copy
 
 .PHONY: demo test lint unit acceptance test-vm chaos test-extended conformance cluster bench wheel clean
 .PHONY: cluster-tools vm-tools older-containerd short-vm short-chaos
