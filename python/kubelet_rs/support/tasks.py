@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 log = get_logger(__name__)
 
+REPLIES_A_TURN = 8
+"""A server that was behind answers hundreds of calls at once, and each answer sets a pod's next step going."""
+
 
 class Scope:
     """Child tasks whose failures are logged, not spread. A core loop belongs in the agent's task group instead."""
@@ -73,6 +76,16 @@ class Pace:
     async def wait(self) -> None:
         self.release(waiter := asyncio.get_running_loop().create_future())
         await waiter
+
+    async def after(self, call: Awaitable[T]) -> T:
+        """The call's result or error, when it is the caller's turn. The wait is no part of the call's deadline."""
+        try:
+            result = await call
+        except Exception:
+            await self.wait()
+            raise
+        await self.wait()
+        return result
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from kubelet_rs.support.tasks import Waker, in_own_thread, in_thread
 from kubelet_rs.transport.exchange import Carrier, TransportError
 from kubelet_rs.transport.http1 import Http1Connection
 from kubelet_rs.transport.http2 import Http2Connection
+from kubelet_rs.transport.intake import Intake
 from kubelet_rs.transport.proxy import DEFAULT_PORTS
 
 TIMEOUT = 10.0
@@ -96,8 +97,8 @@ async def dial(url: str, tls: ssl.SSLContext | None, server_name: str = "", prox
                 raise ConnectionError("the server closed the connection")
         version = tls and transport.get_extra_info("ssl_object").selected_alpn_protocol()
         connection = Http2Connection(authority) if version == "h2" else Http1Connection(authority)
-        transport.set_protocol(connection)
-        connection.connection_made(transport)
+        transport.set_protocol(intake := Intake(connection))
+        intake.connection_made(transport)
     except BaseException as error:
         if transport:
             transport.abort()

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from kubelet_rs.transport.exchange import Carrier, Exchange, Fields, TransportError
 from kubelet_rs.transport.http2 import Http2Connection
+from kubelet_rs.transport.intake import Intake
 from kubelet_rs.transport.pool import Pool
 from kubelet_rs.transport.rpc import CODES, MAX_MESSAGE, Channel, RpcError
 
@@ -126,8 +127,9 @@ def _too_late() -> RpcError:
 
 
 async def _connect(path: str) -> Carrier:
+    connection = Http2Connection("localhost", local=True)
     try:
-        connect = asyncio.get_running_loop().create_unix_connection
-        return (await connect(lambda: Http2Connection("localhost", local=True), path))[1]
+        await asyncio.get_running_loop().create_unix_connection(lambda: Intake(connection), path)
     except OSError as error:
         raise TransportError(f"cannot connect to {path}: {error.strerror or error}") from None
+    return connection
