@@ -160,11 +160,11 @@ class Eviction:
         stats = await self._stats.pod_figures(uids, _ABOUT.get(resource, "disks")) if uids else {}
         # A pod without figures ranks first, which must not befall one that merely could not be read.
         uids -= stuck - stats.keys()
-        pods = [view.pod for view in views if uid_of(view.pod) in uids]
+        ranked = await ranking.rank([view.pod for view in views if uid_of(view.pod) in uids], stats, signal, layout)
         # Measuring takes time, and a pod must not go for a shortage that has passed.
         read_at, level = time.monotonic(), read_levels(await self._stats.node_figures()).get(signal)
         if level and shortfall(threshold, level, reclaiming=True) > 0:
-            victims = (pod for pod in ranking.rank(pods, stats, signal, layout) if self._may_end(pod, threshold))
+            victims = (pod for pod in ranked if self._may_end(pod, threshold))
             if victim := next(victims, None):
                 _stats_age.labels(signal).observe(time.monotonic() - read_at)
                 await self._evict_for(victim, stats.get(uid_of(victim)), threshold, level)

@@ -1,6 +1,7 @@
 """Which pod goes first, and what its status says about it. Pure. `stats` is a pod's entry in the summary."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 from kubelet_rs.config.thresholds import Threshold
 from kubelet_rs.eviction.signals import DISK, INODES, KINDS, MEMORY, PIDS, Level
@@ -9,6 +10,7 @@ from kubelet_rs.model.pods import is_critical, uid_of
 from kubelet_rs.model.quantity import format_amount, format_binary
 from kubelet_rs.model.resources import container_amounts, pod_amounts
 from kubelet_rs.stats.disks import Layout
+from kubelet_rs.support.pieces import paced
 
 
 def usage(stats: Json, signal: str, layout: Layout) -> int:
@@ -26,7 +28,7 @@ def usage(stats: Json, signal: str, layout: Layout) -> int:
     return whole - layers if layout == "dedicated" else whole
 
 
-def rank(pods: Iterable[Pod], stats: Mapping[str, Json], signal: str, layout: Layout) -> list[Pod]:
+async def rank(pods: Sequence[Pod], stats: Mapping[str, Json], signal: str, layout: Layout) -> list[Pod]:
     """The pods that may be evicted: those over their request first, then by priority, then by how far over they are.
 
     Nobody requests PIDs, so there only priority and count matter. A pod without figures comes first among its peers.
@@ -40,7 +42,8 @@ def rank(pods: Iterable[Pod], stats: Mapping[str, Json], signal: str, layout: La
         excess = usage(found, signal, layout) - pod_amounts(pod, "requests").get(resource, 0)
         return int(resource != PIDS and excess <= 0), priority, -excess
 
-    return sorted((pod for pod in pods if not is_critical(pod)), key=order)
+    placed = [(order(pod), pod) async for pod in paced(pods) if not is_critical(pod)]
+    return [pod for _, pod in sorted(placed, key=itemgetter(0))]
 
 
 def explain(pod: Pod, stats: Json | None, threshold: Threshold, level: Level) -> str:

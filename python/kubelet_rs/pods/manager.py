@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from kubelet_rs.cgroups.errors import CgroupError
 from kubelet_rs.model.api import Pod
 from kubelet_rs.model.pods import SOURCE, annotation, full_name, is_mirror, is_static, uid_of
-from kubelet_rs.model.runtime import State
+from kubelet_rs.model.runtime import Instance, State
 from kubelet_rs.model.views import Ending
 from kubelet_rs.pods import cleanup, timings
 from kubelet_rs.pods.facts import TIDY
@@ -233,7 +233,7 @@ class PodManager:
                 continue
             self._stirred.clear()
             await self._remove_strays()
-            self._limit_dead_containers()
+            await self._limit_dead_containers()
             await asyncio.sleep(1)
 
     async def _remove_strays(self) -> None:
@@ -245,14 +245,16 @@ class PodManager:
         except (CgroupError, OSError) as error:
             log.error("Cannot clean up after pods that are gone", err=error)
 
-    def _limit_dead_containers(self) -> None:
+    async def _limit_dead_containers(self) -> None:
         if (most := self._parts.config.maximum_dead_containers) < 0:
             return
         workers = list(self._index.all())
         dead = [(each, worker) for worker in workers for each in worker.runtime.instances if each.state is State.EXITED]
-        oldest = sorted(dead, key=lambda pair: -pair[0].created_at)[most:]
-        for worker in {worker for _, worker in oldest}:
-            worker.driver.remove(worker.pod, [each for each, owner in oldest if owner is worker], [])
+        oldest: dict[Worker, list[Instance]] = {}
+        for each, worker in sorted(dead, key=lambda pair: -pair[0].created_at)[most:]:
+            oldest.setdefault(worker, []).append(each)
+        async for worker, instances in paced(oldest.items()):
+            worker.driver.remove(worker.pod, instances, [])
 
     # PodControl.
 
@@ -266,9 +268,11 @@ class PodManager:
 
     async def collect_garbage(self) -> None:
         """Gives up the containers of finished pods, and every earlier run of the others."""
-        for worker in list(self._index.all()):
+        workers = list(self._index.all())
+        async for worker in paced(workers):
             if worker.stopped.is_set():
                 worker.driver.remove(worker.pod, list(worker.runtime.instances), [])
             else:
                 worker.driver.tidy(worker.pod, 0)
-        await asyncio.gather(*(worker.driver.actions.wait_for(TIDY) for worker in list(self._index.all())))
+        async for worker in paced(workers):
+            await worker.driver.actions.wait_for(TIDY)

@@ -1,7 +1,7 @@
 """The pod-resources API, through which monitoring agents learn which container has which hardware."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.api import Container, Json, Pod
@@ -15,6 +15,7 @@ from kubelet_rs.resources.placement import Placement
 from kubelet_rs.support import metrics
 from kubelet_rs.support.backoff import TokenBucket
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Waker
 from kubelet_rs.transport.rpc import RpcError, Service
 from kubelet_rs.transport.rpc_server import Method, serving
@@ -66,20 +67,20 @@ class Lister:
         except OSError as error:
             log.error("Cannot serve the pod-resources API", err=error)
 
-    def _method(self, name: str, answer: Callable[[Json], Json], version: str = "v1") -> Method:
+    def _method(self, name: str, answer: Method, version: str = "v1") -> Method:
         async def method(request: Json) -> Json:
             if not self._rate.try_take():
                 raise RpcError("RESOURCE_EXHAUSTED", "rejected by rate limit")
             _total.labels(version).inc()
             _calls[name].labels(version).inc()
-            return answer(request)
+            return await answer(request)
 
         return method
 
-    def _list(self, _: Json) -> Json:
-        return {"pod_resources": [self._pod(view.pod) for view in self._index.all() if view.active]}
+    async def _list(self, _: Json) -> Json:
+        return {"pod_resources": [self._pod(view.pod) async for view in paced(list(self._index.all())) if view.active]}
 
-    def _get(self, request: Json) -> Json:
+    async def _get(self, request: Json) -> Json:
         name, namespace = request["pod_name"], request["pod_namespace"]
         if not self._config.gate("KubeletPodResourcesGet"):
             problem = "PodResources API Get method disabled"
@@ -90,7 +91,7 @@ class Lister:
         _misses.labels("v1").inc()
         raise RpcError("UNKNOWN", problem)
 
-    def _allocatable(self, _: Json) -> Json:
+    async def _allocatable(self, _: Json) -> Json:
         cpus, memory = self._placement.cpus, self._placement.memory
         healthy = {o.name: {d: o.homes[d] for d in sorted(o.healthy)} for o in self._devices.plugins.offers.values()}
         rooms = memory.allocatable.items() if memory else ()

@@ -16,6 +16,7 @@ from kubelet_rs.runtime.records import Listing
 from kubelet_rs.support import metrics
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Waker
 from kubelet_rs.transport.rpc import RpcError
 
@@ -90,7 +91,7 @@ class Pleg:
         _interval.observe(now - self._listed_at)
         _last_seen.set_to_current_time()
         self._listed_at = now
-        if sum(self._notice(*change) for change in changes) and self._events_suffice():
+        if any([self._notice(*change) async for change in paced(changes)]) and self._events_suffice():
             log.v(2, "A relist found a change that no event announced; relisting every second for a while")
             self._distrusted_until = now + DISTRUST
 

@@ -102,6 +102,8 @@ class Stats:
                     lambda: {uid: builder.build(source, old.get(uid)) for uid, source in changed.items()}, urgent=True
                 )
             self._entries = entries
+            async for uid in paced([uid for uid, entry in old.items() if entries.get(uid) is not entry]):
+                del old[uid]  # freeing thousands at once, each with an old version of its pod, would stall the loop
             return list(entries.values())
 
     async def _scraped_roster(self) -> list[PodEntry]:

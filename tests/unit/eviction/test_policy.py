@@ -77,11 +77,11 @@ def using(mib, **more):
     return {"containers": [], "memory": {"workingSetBytes": mib * MIB}, **more}
 
 
-def order(pods, stats, signal=MEMORY):
-    return [item["metadata"]["name"] for item in rank(pods, stats, signal, "single")]
+async def order(pods, stats, signal=MEMORY):
+    return [item["metadata"]["name"] for item in await rank(pods, stats, signal, "single")]
 
 
-def test_pods_go_by_request_then_priority_then_excess_and_critical_ones_never():
+async def test_pods_go_by_request_then_priority_then_excess_and_critical_ones_never():
     pods = [
         pod("within", container(requests={"memory": "1Gi"}), priority=-5),
         pod("important", priority=1000),
@@ -94,14 +94,14 @@ def test_pods_go_by_request_then_priority_then_excess_and_critical_ones_never():
     ]
     sizes = {"within": 900, "important": 800, "small": 70, "over-a-little": 500, "large": 100}
     stats = {name: using(mib) for name, mib in (sizes | {"critical": 999, "static": 999}).items()}
-    assert order(pods, stats) == ["unmeasured", "large", "small", "over-a-little", "important", "within"]
+    assert await order(pods, stats) == ["unmeasured", "large", "small", "over-a-little", "important", "within"]
 
 
-def test_for_pids_only_priority_and_count_matter():
+async def test_for_pids_only_priority_and_count_matter():
     pods = [pod("important", priority=1), pod("none"), pod("few"), pod("many", container(requests={"memory": "1Gi"}))]
     counts = {"important": 900, "none": 0, "few": 2, "many": 50}
     stats = {name: using(1, process_stats={"process_count": count}) for name, count in counts.items()}
-    assert order(pods, stats, "pid.available") == ["many", "few", "none", "important"]
+    assert await order(pods, stats, "pid.available") == ["many", "few", "none", "important"]
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,15 @@
 import asyncio
 import copy
 import math
+from dataclasses import replace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 from fake_api import until
-from pod_values import pod
+from pod_values import exited, pod, running
 
 from kubelet_rs.model.pods import CRITICAL_PRIORITY, SEEN, SOURCE, uid_of
+from kubelet_rs.pods import timings
 from kubelet_rs.pods.index import Index
 from kubelet_rs.pods.manager import _RESYNC_SHARES, PodManager
 from kubelet_rs.runtime.records import Listing
@@ -56,6 +58,7 @@ async def node(monkeypatch, request):
     monkeypatch.setattr(pieces, "TURN", -1)
     yield (node := Node(getattr(request, "param", len(RUNNING))))
     await node.pods.tasks.close()
+    timings.watch_index(Index())  # the metrics outlive a test
 
 
 async def test_running_pods_claim_their_resources_before_any_is_judged_or_resumed(node):
@@ -130,3 +133,35 @@ async def test_a_resync_wakes_each_active_pod_once_and_only_a_few_in_a_turn(node
             await asyncio.sleep(0)
             assert len(woken) - before <= 5
     assert sorted(woken) == list(range(1, 600, 2))
+
+
+def worker_with(node, uid, *instances):
+    worker = Mock(uid=uid, pod=named(uid), **{"runtime.instances": instances, "driver.actions": AsyncMock()})
+    node.index.add(worker)
+    return worker
+
+
+async def test_beyond_the_nodes_limit_the_oldest_dead_containers_go_and_no_running_one(node):
+    dead = [replace(exited("main", 1, count), created_at=count) for count in range(1, 6)]
+    old = worker_with(node, "old", dead[3], dead[1], dead[0], replace(running("other"), created_at=0))
+    young, youngest = worker_with(node, "young", dead[2]), worker_with(node, "youngest", dead[4])
+    for most in (-1, 5, 2):
+        node.pods._parts.config.maximum_dead_containers = most
+        await node.pods._limit_dead_containers()
+    old.driver.remove.assert_called_once_with(old.pod, [dead[1], dead[0]], [])
+    young.driver.remove.assert_called_once_with(young.pod, [dead[2]], [])
+    youngest.driver.remove.assert_not_called()
+
+
+async def test_garbage_is_given_up_over_many_turns_and_waited_for(node):
+    workers, done = [worker_with(node, uid) for uid in RUNNING], asyncio.Future()
+    workers[-1].driver.actions.wait_for = lambda _: done
+    collecting = asyncio.create_task(node.pods.collect_garbage())
+    await asyncio.sleep(0)
+    assert sum(worker.driver.remove.called for worker in workers) == 1
+    await until(lambda: workers[-2].driver.actions.wait_for.called)
+    await asyncio.sleep(0.01)
+    assert all(worker.driver.remove.called for worker in workers)
+    assert not collecting.done()
+    done.set_result(None)
+    await collecting
