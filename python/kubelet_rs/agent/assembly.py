@@ -82,7 +82,7 @@ async def assemble(config: Config, loops: Supervisor) -> None:
 
     loops.keep(health.run(), node.run(), stats.run(), eviction.run(), shutdown.run(), images.run(), pods.run())
     loops.keep(parts.logs.run(), watch_system_ooms(node.name, recorder), run_utility_chains(config))
-    loops.keep(collect_when_needed(lambda: len(index.workers)))
+    loops.keep(collect_when_needed(lambda: len(index.workers), index.count_records))
     _follow_sources(config, loops, client, pods)
     if config.gate("SystemdWatchdog"):
         loops.keep(run_watchdog(lambda: not pods.problem()))

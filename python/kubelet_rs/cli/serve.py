@@ -24,18 +24,18 @@ def _serve(config: Config) -> int:
     import uvloop
 
     from kubelet_rs.agent.assembly import assemble
+    from kubelet_rs.agent.garbage import young_only
     from kubelet_rs.agent.supervisor import Supervisor
     from kubelet_rs.cgroups.errors import CgroupError
 
-    gc.freeze()  # all that exists now is here to stay, so the collector need not visit it again
-    gc.enable()
     sys.setswitchinterval(0.001)  # each system call of the event loop waits this long for a thread that computes
 
     async def supervise() -> None:
         await Supervisor().run(lambda loops: assemble(config, loops))
 
     try:
-        uvloop.new_event_loop().run_until_complete(supervise())
+        with young_only():
+            uvloop.new_event_loop().run_until_complete(supervise())
     except (CgroupError, ConfigError, OSError) as error:
         log.error("kubelet-rs cannot run", err=error)
     except Exception as error:

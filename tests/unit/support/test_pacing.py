@@ -5,6 +5,7 @@ import gc
 import json
 import random
 import resource
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -114,9 +115,9 @@ def rushed_periods(monkeypatch):
     return ends
 
 
-async def collections_during(monkeypatch, states, middle_collections, of=2):
-    """The states (pods, blocks, and perhaps resident MiB) in which a collection `of` that generation is made."""
-    node, collections = {"pods": 0, "blocks": 300_000, "resident": 100}, []
+async def collections_during(monkeypatch, states, middle_collections, of=2, periods=3):
+    """The states (pods, blocks, perhaps resident MiB and records) in which that generation is collected."""
+    node, collections = {"pods": 0, "blocks": 300_000, "resident": 100, "records": 0}, []
 
     def collect(generation=2):
         if generation == of:
@@ -128,10 +129,10 @@ async def collections_during(monkeypatch, states, middle_collections, of=2):
     monkeypatch.setattr(garbage, "_resident", lambda: node["resident"])
     monkeypatch.setattr(gc, "collect", collect)
     monkeypatch.setattr(gc, "get_count", lambda: (0, 0, node["count"]))
-    task = asyncio.create_task(garbage.collect_when_needed(lambda: node["pods"]))
+    task = asyncio.create_task(garbage.collect_when_needed(lambda: node["pods"], lambda: node["records"]))
     for state in states:
-        node.update(zip(("pods", "blocks", "resident"), state, strict=False), count=middle_collections)
-        for _ in range(3):
+        node.update(zip(("pods", "blocks", "resident", "records"), state, strict=False), count=middle_collections)
+        for _ in range(periods):
             await ends.get()
     task.cancel()
     await asyncio.wait([task])
@@ -147,6 +148,34 @@ async def test_large_pods_are_no_reason_to_collect_but_a_leak_among_them_is(monk
     growth = (0, 300_000), (1000, 3_000_000), (2600, 8_000_000)
     leak = (2000, 7_000_000), (2600, 9_500_000), (2700, 10_500_000)
     assert await collections_during(monkeypatch, (*growth, *leak), 0) == [(2700, 10_500_000)]
+
+
+async def test_work_in_flight_is_no_reason_to_collect_but_what_stays_is(monkeypatch):
+    calm, burst, left = (2500, 1_600_000), (2500, 2_200_000), (2500, 2_100_000)
+    assert await collections_during(monkeypatch, (calm, burst, calm, burst, calm), 0, periods=1) == []
+    assert await collections_during(monkeypatch, (calm, burst, left, left, left), 0, periods=1) == [left]
+
+
+async def test_pods_that_came_at_once_and_start_slowly_are_no_reason_to_collect(monkeypatch):
+    states = [(2500, 1_150_000 + 100 * records, 100, records) for records in (100, 1500, 3000, 5000)]
+    assert await collections_during(monkeypatch, states, 0) == []
+
+
+def test_python_makes_no_full_collection_of_its_own_not_even_as_it_exits():
+    program = """
+import gc
+from kubelet_rs.agent.garbage import young_only
+class Cycle:
+    def __del__(self, print=print): print("collected")
+with young_only():
+    old = Cycle()
+    old.itself = old
+    gc.collect()
+    del old
+    many = [[] for _ in range(500_000)]
+print("done")
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "done\n"
 
 
 async def test_memory_that_doubles_while_the_pods_stay_the_same_is_collected_once(monkeypatch):
@@ -202,7 +231,7 @@ async def test_names_that_only_the_attribute_cache_holds_are_freed(monkeypatch):
         getattr(SimpleNamespace, name, None)
     del name
     assert sum(map(sys.getrefcount, names)) > alone
-    task = asyncio.create_task(garbage.collect_when_needed(lambda: 1000))
+    task = asyncio.create_task(garbage.collect_when_needed(lambda: 1000, lambda: 0))
     await ends.get()
     task.cancel()
     await asyncio.wait([task])
