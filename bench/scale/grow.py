@@ -1,9 +1,7 @@
 """Grow a simulated node step by step, as far as the kubelet goes, and print one JSON object for each step."""
 
 import argparse
-import http.client
 import json
-import multiprocessing
 import random
 import signal
 import statistics
@@ -13,6 +11,7 @@ import time
 from kube import Kubelet, wait_for
 from measure import PODS, SCRAPES, cpu_seconds, host_ticks, status_mib, stolen_percent
 from simulated import Node
+from stalls import Stalls
 
 SETTLING = 90
 """Seconds. A fill leaves up to 4,096 events waiting, which go at 50 a second and are no part of a steady state."""
@@ -27,17 +26,6 @@ def millicores(node, seconds, scrape=()):
             assert Kubelet.request(path)[0] == 200, path
         time.sleep(max(0, began + 15 * (tick + 1) - time.monotonic()))
     return (cpu_seconds(node.agent) - before) / (time.monotonic() - began) * 1000
-
-
-def slowest_answer(seconds):
-    """Of /healthz, asked every 10 ms: the longest stall of the event loop, and any wait for a core on top."""
-    connection, slowest, end = http.client.HTTPConnection("127.0.0.1", 10248), 0, time.monotonic() + seconds
-    while (asked := time.monotonic()) < end:
-        connection.request("GET", "/healthz")
-        connection.getresponse().read()
-        slowest = max(slowest, time.monotonic() - asked)
-        time.sleep(0.01)
-    return slowest
 
 
 def latencies(node, prefix, rounds):
@@ -55,21 +43,21 @@ def latencies(node, prefix, rounds):
     return {f"{kind}_p50_ms": statistics.median(seconds) * 1000 for kind, seconds in took.items()}
 
 
-def restart(node, name, options, helper):
+def restart(node, name, options, stalls):
     """The kubelet is killed, and a new pod is waiting for the next."""
     node.kubelet.stop(signal.SIGKILL)
     node.create(name)
     began = time.monotonic()
     node.start()
-    watching = helper.apply_async(slowest_answer, [options.seconds])
+    stalls.begin()
     took = wait_for(lambda: node.ready.get(name), "a pod after the restart", options.patience) - began
-    slowest = watching.get()
+    slowest = stalls.end(options.seconds)
     node.call("DELETE", f"{PODS}/{name}")
     wait_for(lambda: node.gone.get(name), "its deletion", options.patience)
-    return {"restart_s": took, "restart_slowest_healthz_ms": slowest * 1000}
+    return {"restart_s": took, "restart_slowest_healthz_ms": slowest}
 
 
-def step(node, have, want, options, helper):
+def step(node, have, want, options, stalls):
     before, began, ticks = cpu_seconds(node.agent), time.monotonic(), host_ticks()
     node.fill([f"service-{number}" for number in range(have, want)], options.patience)
     took, used = time.monotonic() - began, cpu_seconds(node.agent) - before
@@ -79,13 +67,13 @@ def step(node, have, want, options, helper):
     figures["scraped_agent_millicores"] = millicores(node, options.seconds, SCRAPES)
     figures["rss_mib"] = status_mib(node.agent, "VmRSS")
     seconds = max(options.seconds, RAREST_JOB if want == STALL_TARGET_PODS else 0)
-    watching = helper.apply_async(slowest_answer, [seconds])
+    stalls.begin()
     millicores(node, 15, SCRAPES)
     figures |= latencies(node, f"sample-{want}", options.rounds)
     millicores(node, seconds - options.seconds, SCRAPES)
-    figures["slowest_healthz_ms"] = watching.get() * 1000
+    figures["slowest_healthz_ms"] = stalls.end(seconds)
     if want >= STALL_TARGET_PODS:
-        figures |= restart(node, f"newcomer-{want}", options, helper)
+        figures |= restart(node, f"newcomer-{want}", options, stalls)
     figures["host_stolen_percent"] = stolen_percent(ticks)
     return {name: round(value, 1) for name, value in figures.items()} | {"node_ready": node.is_ready()}
 
@@ -98,11 +86,10 @@ def main():
     parser.add_argument("--seconds", type=int, default=60, help="length of each steady window; some jobs run every 60")
     parser.add_argument("--patience", type=int, default=1800, help="seconds that a step's pods get to be Ready")
     options = parser.parse_args()
-    helper = multiprocessing.get_context("fork").Pool(1)  # before there are threads
-    node = Node(options.kubelet)
+    stalls, node = Stalls(), Node(options.kubelet)
     for have, want in zip([0, *options.pods], options.pods, strict=False):
         try:
-            print(json.dumps(step(node, have, want, options, helper)), flush=True)
+            print(json.dumps(step(node, have, want, options, stalls)), flush=True)
         except TimeoutError as error:
             ready = sum(name.startswith("service-") for name in list(node.ready))
             print(f"{options.kubelet} stopped at {ready} of {want} pods Ready: {error}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """A lab's node on the simulator, with one kubelet. The lab's end stops the processes that this starts."""
 
+import contextlib
 import http.client
 import json
 import subprocess
@@ -13,6 +14,8 @@ from kube import NODE, NODE_IP, Api, Kubelet, condition, wait_for
 from measure import PODS, proto, service_pod
 
 SOCKET = "/run/simulator.sock"
+CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
+SITE = f"{CONFIG_MAPS}/site"
 # The default rate limits would measure themselves. Both kubelets get the same.
 SETTINGS = {"maxPods": 20_000, "kubeAPIQPS": 1000, "kubeAPIBurst": 1000}
 
@@ -25,21 +28,28 @@ class Node:
         self.start()
         wait_for(self.is_ready, "the node")
         site = {"metadata": {"name": "site"}, "data": {"index.html": "old"}}
-        self.api.call("POST", "/api/v1/namespaces/default/configmaps", site)
+        self.api.call("POST", CONFIG_MAPS, site)
         self._connection = None
         self.ready, self.failed, self.gone, self.containers = {}, {}, {}, {}
         """When the watch first showed each pod so; its container's ID. Whole pods would not fit in memory."""
+        self.evicted = set()
         threading.Thread(target=self._follow, daemon=True).start()
 
-    def start(self):
+    def start(self, **settings):
         """Returns when /healthz first answers."""
-        self.kubelet.start(containerRuntimeEndpoint=f"unix://{SOCKET}", **SETTINGS)
+        self.kubelet.start(containerRuntimeEndpoint=f"unix://{SOCKET}", **SETTINGS, **settings)
         self.agent = [self.kubelet.process.pid]  # neither kubelet keeps a helper process
 
     def is_ready(self):
         return condition(self.api.get(f"/api/v1/nodes/{NODE}"))
 
     def _follow(self):
+        while True:
+            with contextlib.suppress(OSError, http.client.HTTPException, ValueError):  # the API server was killed
+                self._watch()
+            time.sleep(1)
+
+    def _watch(self):
         for kind, item in self.api.watch(PODS):
             name, now = item["metadata"]["name"], time.monotonic()
             if kind == "DELETED":
@@ -49,13 +59,16 @@ class Node:
                 self.ready.setdefault(name, now)
             elif any("terminated" in each["state"] for each in item["status"].get("containerStatuses", ())):
                 self.failed.setdefault(name, now)
+            if item["status"].get("reason") == "Evicted":
+                self.evicted.add(name)
 
     def call(self, method, path, body=None):
         """On one connection, since a handshake costs more than a request."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         for last_try in (False, True):
             self._connection = self._connection or http.client.HTTPSConnection(NODE_IP, 6443, context=self.api.tls)
             try:
-                self._connection.request(method, path, body and json.dumps(body), {"Content-Type": "application/json"})
+                self._connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})
                 reply = self._connection.getresponse()
             except (OSError, http.client.HTTPException):
                 self._connection = None
@@ -80,6 +93,7 @@ class Node:
             self.create(name)
         wait_for(lambda: len(self.ready) - before >= len(names), "pods", deadline - time.monotonic())
 
-    def kill(self, name):
+    def kill(self, *names):
         with grpc.insecure_channel(f"unix://{SOCKET}") as channel:
-            channel.unary_unary("/runtime.v1.RuntimeService/ExecSync")(proto((1, self.containers[name])))
+            for name in names:
+                channel.unary_unary("/runtime.v1.RuntimeService/ExecSync")(proto((1, self.containers[name])))
