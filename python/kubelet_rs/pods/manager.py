@@ -254,7 +254,8 @@ class PodManager:
         for each, worker in sorted(dead, key=lambda pair: -pair[0].created_at)[most:]:
             oldest.setdefault(worker, []).append(each)
         async for worker, instances in paced(oldest.items()):
-            worker.driver.remove(worker.pod, instances, [])
+            # One that has gone meanwhile may have left the name of its log to a static pod's successor.
+            worker.driver.remove(worker.pod, [each for each in instances if each in worker.runtime.instances], [])
 
     # PodControl.
 

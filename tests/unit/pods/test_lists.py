@@ -153,6 +153,14 @@ async def test_beyond_the_nodes_limit_the_oldest_dead_containers_go_and_no_runni
     youngest.driver.remove.assert_not_called()
 
 
+async def test_a_dead_container_that_goes_while_others_are_removed_is_not_removed_again(node):
+    first, second = (worker_with(node, f"pod-{at}", replace(exited("main", 1), created_at=at)) for at in (2, 1))
+    first.driver.remove.side_effect = lambda *_: setattr(second.runtime, "instances", ())
+    node.pods._parts.config.maximum_dead_containers = 0
+    await node.pods._limit_dead_containers()
+    second.driver.remove.assert_called_once_with(second.pod, [], [])
+
+
 async def test_garbage_is_given_up_over_many_turns_and_waited_for(node):
     workers, done = [worker_with(node, uid) for uid in RUNNING], asyncio.Future()
     workers[-1].driver.actions.wait_for = lambda _: done
