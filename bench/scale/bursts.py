@@ -12,7 +12,7 @@ import signal
 import time
 
 import grpc
-from kube import NODE, Kubelet, condition, wait_for
+from kube import Kubelet, wait_for
 from machine import api_down
 from measure import PODS, cpu_seconds, host_ticks, stolen_percent
 from simulated import SITE, Node
@@ -89,15 +89,12 @@ def api_restart(node, _):
 
 
 def _pressure(node, signal_name, kind):
-    def under_pressure():
-        return condition(node.api.get(f"/api/v1/nodes/{NODE}"), kind)
-
     evicted, began = len(node.evicted), time.monotonic()
     node.kubelet.stop()
     took = time.monotonic() - began
     node.start(evictionHard={signal_name: "99.99%"})
     yield {"sigterm_to_exit_ms": took * 1000}
-    wait_for(lambda: under_pressure() and len(node.evicted) >= evicted + 10, "ten evictions", PATIENCE)
+    wait_for(lambda: node.has_condition(kind) and len(node.evicted) >= evicted + 10, "ten evictions", PATIENCE)
 
 
 def memory_pressure(node, _):
@@ -112,7 +109,7 @@ def restart(node, _):
     node.kubelet.stop(signal.SIGKILL)
     node.start()
     yield
-    wait_for(lambda: not condition(node.api.get(f"/api/v1/nodes/{NODE}"), "DiskPressure"), "relief", PATIENCE)
+    wait_for(lambda: not node.has_condition("DiskPressure"), "relief", PATIENCE)
     until_a_new_pod_is_ready(node, "after-restart")
 
 

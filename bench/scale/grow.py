@@ -75,7 +75,7 @@ def step(node, have, want, options, stalls):
     if want >= STALL_TARGET_PODS:
         figures |= restart(node, f"newcomer-{want}", options, stalls)
     figures["host_stolen_percent"] = stolen_percent(ticks)
-    return {name: round(value, 1) for name, value in figures.items()} | {"node_ready": node.is_ready()}
+    return {name: round(value, 1) for name, value in figures.items()} | {"node_ready": node.has_condition("Ready")}
 
 
 def main():

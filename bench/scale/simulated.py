@@ -26,7 +26,7 @@ class Node:
         subprocess.Popen([sys.executable, Path(__file__).with_name("simulator.py"), SOCKET], stdout=subprocess.DEVNULL)
         wait_for(Path(SOCKET).exists, "the simulator")
         self.start()
-        wait_for(self.is_ready, "the node")
+        wait_for(self.has_condition, "the node")
         site = {"metadata": {"name": "site"}, "data": {"index.html": "old"}}
         self.api.call("POST", CONFIG_MAPS, site)
         self._connection = None
@@ -40,8 +40,8 @@ class Node:
         self.kubelet.start(containerRuntimeEndpoint=f"unix://{SOCKET}", **SETTINGS, **settings)
         self.agent = [self.kubelet.process.pid]  # neither kubelet keeps a helper process
 
-    def is_ready(self):
-        return condition(self.api.get(f"/api/v1/nodes/{NODE}"))
+    def has_condition(self, kind="Ready"):
+        return condition(self.api.get(f"/api/v1/nodes/{NODE}"), kind)
 
     def _follow(self):
         while True:
