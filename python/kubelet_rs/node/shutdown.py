@@ -22,6 +22,7 @@ from kubelet_rs.support.clock import format_time, parse_time
 from kubelet_rs.support.events import Recorder, node_subject
 from kubelet_rs.support.files import write_atomically
 from kubelet_rs.support.logging import get_logger
+from kubelet_rs.support.pieces import paced
 from kubelet_rs.support.tasks import Scope, in_own_thread, in_thread
 
 if TYPE_CHECKING:
@@ -136,23 +137,28 @@ class Shutdown:
         began, deadline = time.time(), time.monotonic() + self._period
         await self._record(began, None)
         for band in self._bands:
-            pods = [view.pod for view in self._index.all() if view.active and band_of(self._bands, view.pod) is band]
-            scope = Scope("shutdown")
-            try:
-                stops = [scope.spawn(self._end(pod, band.seconds), uid_of(pod)) for pod in pods]
-                if stops and (late := (await asyncio.wait(stops, timeout=band.seconds))[1]):
-                    log.warning("Pods outlasted their part of the shutdown", priority=band.priority, pods=len(late))
-            finally:
-                await scope.close()
+            if late := await self._end_all(time.monotonic() + band.seconds, only=band):
+                log.warning("Pods outlasted their part of the shutdown", priority=band.priority, pods=late)
         try:
             async with asyncio.timeout(max(deadline - time.monotonic(), _LEAST_FLUSH)):
-                # Those killed at the very end of their time have no final status yet.
-                left = [view.pod for view in self._index.all() if view.active]
-                await asyncio.gather(*(self._end(pod, band_of(self._bands, pod).seconds) for pod in left))
+                await self._end_all(None)  # those killed at the very end of their time have no final status yet
                 await self._control.flush_statuses()
         except TimeoutError:
             log.warning("The shutdown goes on before every pod's final status is sent")
         await self._record(began, time.time())
+
+    async def _end_all(self, until: float | None, only: Band | None = None) -> int:
+        """Each active pod is told, however short the time. Returns how many have not stopped when it is up."""
+        scope, stops = Scope("shutdown"), []
+        try:
+            async for view in paced(list(self._index.all())):
+                band = band_of(self._bands, view.pod)
+                if view.active and (only is None or band is only):
+                    stops.append(scope.spawn(self._end(view.pod, band.seconds), uid_of(view.pod)))
+            timeout = None if until is None else max(until - time.monotonic(), 0)
+            return len((await asyncio.wait(stops, timeout=timeout))[1]) if stops else 0
+        finally:
+            await scope.close()
 
     async def _end(self, pod: Pod, seconds: int) -> None:
         grace = min(pod["spec"].get("terminationGracePeriodSeconds", math.inf), seconds)

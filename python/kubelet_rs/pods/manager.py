@@ -265,7 +265,11 @@ class PodManager:
             await worker.released.wait()
 
     async def flush_statuses(self) -> None:
-        await asyncio.gather(*(worker.publisher.flush() for worker in list(self._index.all())))
+        publishers = [worker.publisher for worker in self._index.all()]
+        async for publisher in paced(publishers):
+            publisher.hurry()
+        async for publisher in paced(publishers):
+            await publisher.flush()
 
     async def collect_garbage(self) -> None:
         """Gives up the containers of finished pods, and every earlier run of the others."""

@@ -119,9 +119,13 @@ class Publisher:
         """The API server lacks the newest status."""
         return self._writer is not None
 
+    def hurry(self) -> None:
+        """The newest status waits no longer for one to follow it."""
+        self._write_within(0)
+
     async def flush(self) -> None:
         """Returns once the API server has the newest status, or no longer has the pod."""
-        self._write_within(0)
+        self.hurry()
         if self._writer:
             await asyncio.wait([self._writer])
 

@@ -1,77 +1,27 @@
-"""Against a stand-in for logind on a private bus of the real dbus-daemon."""
-
 import asyncio
-import contextlib
-import os
-import select
-import subprocess
 from types import SimpleNamespace
 
 import pytest
 from fake_api import until
-from jeepney import DBusAddress, HeaderFields, MessageType, message_bus, new_method_return, new_signal
-from jeepney.io.blocking import open_dbus_connection
+from fake_logind import Logind, private_bus
+from loop_turns import steps_of
 
 from kubelet_rs.config.settings import Config
 from kubelet_rs.node import logind as real_logind
 from kubelet_rs.node.shutdown import Band, Shutdown, band_of, bands_of
 from kubelet_rs.support.events import LogRecorder
 
-BUS = """<busconfig><listen>unix:path={}</listen><auth>EXTERNAL</auth><policy context="default">
-<allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"""
-LOGIND = DBusAddress("/org/freedesktop/login1", interface="org.freedesktop.login1.Manager")
-
-
-class Logind:
-    def __init__(self):
-        self.bus = open_dbus_connection("SYSTEM", enable_fds=True)
-        for name in ("login1", "systemd1"):
-            self.bus.send_and_get_reply(message_bus.RequestName(f"org.freedesktop.{name}"))
-        self.properties = {"InhibitDelayMaxUSec": ("t", 5_000_000), "PreparingForShutdown": ("b", False)}
-        self.locks = []
-
-    def serve(self):
-        with contextlib.suppress(TimeoutError):
-            while message := self.bus.receive(timeout=0):
-                if message.header.message_type == MessageType.method_call:
-                    self.answer(message, message.header.fields[HeaderFields.member])
-
-    def answer(self, message, method):
-        if method == "Get":
-            self.bus.send(new_method_return(message, "v", (self.properties[message.body[1]],)))
-        elif method == "Inhibit":
-            ours, theirs = os.pipe()
-            self.bus.send(new_method_return(message, "h", (theirs,)))
-            os.close(theirs)
-            self.locks.append(ours)
-        else:
-            with open(real_logind.DROP_IN) as file:
-                self.properties["InhibitDelayMaxUSec"] = ("t", int(file.read().rpartition("=")[2]) * 10**6)
-            self.bus.send(new_method_return(message))
-
-    def inhibited(self):
-        return any(not select.select([lock], [], [], 0)[0] for lock in self.locks)
-
-    def announce(self, under_way):
-        self.properties["PreparingForShutdown"] = ("b", under_way)
-        self.bus.send(new_signal(LOGIND, "PrepareForShutdown", "b", (under_way,)))
-
 
 @pytest.fixture
 async def logind(tmp_path, monkeypatch):
-    (tmp_path / "bus.conf").write_text(BUS.format(tmp_path / "bus"))
     monkeypatch.setattr(real_logind, "DROP_IN", str(tmp_path / "logind.conf.d/99-kubelet.conf"))
-    command = ["dbus-daemon", f"--config-file={tmp_path}/bus.conf", "--print-address"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as daemon:
-        try:
-            monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", daemon.stdout.readline().strip())
-            fake = Logind()
-            asyncio.get_running_loop().add_reader(fake.bus.sock, fake.serve)
-            yield fake
-            asyncio.get_running_loop().remove_reader(fake.bus.sock)
-            fake.bus.close()
-        finally:
-            daemon.terminate()
+    with private_bus(tmp_path) as address:
+        monkeypatch.setenv("DBUS_SYSTEM_BUS_ADDRESS", address)
+        fake = Logind(address, real_logind.DROP_IN)
+        asyncio.get_running_loop().add_reader(fake.bus.sock, fake.serve)
+        yield fake
+        asyncio.get_running_loop().remove_reader(fake.bus.sock)
+        fake.bus.close()
 
 
 def pod(name, priority, grace=30):
@@ -150,6 +100,19 @@ async def test_a_stuck_pod_holds_up_neither_the_next_band_nor_the_machine(tmp_pa
     await manager(tmp_path, pods, 1, 1)[0].stop_pods()
     assert [*pods.endings] == ["stuck", "dns"]
     assert "0001" not in (tmp_path / "graceful_node_shutdown_state").read_text()
+
+
+async def test_all_pods_are_told_over_many_turns_even_if_their_band_has_no_time(tmp_path):
+    pods, order = Pods(pod("dns", 2_000_000_000), *(pod(f"app-{n}", 0) for n in range(30))), []
+
+    async def end(uid, ending):
+        order.append((uid, ending.grace))
+        pods.views[uid].active = False
+
+    pods.end = end
+    pods.flushed.set()
+    assert await steps_of(manager(tmp_path, pods, 10, 10)[0].stop_pods(), order.__len__) == [1] * 31
+    assert order == [*((f"app-{n}", 0) for n in range(30)), ("dns", 10)]
 
 
 def test_a_pod_is_in_the_highest_band_that_its_priority_reaches():

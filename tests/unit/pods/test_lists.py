@@ -8,12 +8,16 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 from fake_api import until
+from loop_turns import steps_of
 from pod_values import exited, pod, running
+from resource_fakes import Runtime
 
 from kubelet_rs.model.pods import CRITICAL_PRIORITY, SEEN, SOURCE, uid_of
 from kubelet_rs.pods import timings
 from kubelet_rs.pods.index import Index
 from kubelet_rs.pods.manager import _RESYNC_SHARES, PodManager
+from kubelet_rs.runtime.labels import POD_UID
+from kubelet_rs.runtime.pleg import Pleg
 from kubelet_rs.runtime.records import Listing
 from kubelet_rs.sources.sink import API, FILE, seen_now
 from kubelet_rs.support import pieces
@@ -173,3 +177,24 @@ async def test_garbage_is_given_up_over_many_turns_and_waited_for(node):
     assert not collecting.done()
     done.set_result(None)
     await collecting
+
+
+async def test_a_status_that_is_stuck_delays_no_other_and_all_are_waited_for(node):
+    workers, hurried, sent = [worker_with(node, uid) for uid in RUNNING], Mock(), asyncio.Event()
+    for worker in workers:
+        worker.publisher = Mock(hurry=hurried, flush=AsyncMock())
+    workers[0].publisher.flush = sent.wait
+    flushing = asyncio.create_task(steps_of(node.pods.flush_statuses(), lambda: hurried.call_count))
+    await until(lambda: hurried.call_count == len(workers))
+    await asyncio.sleep(0.01)
+    assert not flushing.done()
+    sent.set()
+    assert await flushing == [1] * len(workers)
+    assert all(worker.publisher.flush.await_count == 1 for worker in workers[1:])
+
+
+async def test_a_relist_tells_of_its_changes_over_many_turns():
+    listed = [{"id": uid, "state": "CONTAINER_EXITED", "labels": {POD_UID: uid}} for uid in RUNNING]
+    notice = Mock(return_value=True)
+    pleg = Pleg(Runtime(ListContainers={"containers": listed}), Mock(), AsyncMock(), notice)
+    assert await steps_of(pleg._relist(), lambda: notice.call_count) == [1] * len(RUNNING)
