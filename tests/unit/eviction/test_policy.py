@@ -1,4 +1,7 @@
+from unittest.mock import Mock
+
 import pytest
+from loop_turns import steps_of
 from resource_fakes import GIB, MIB, container, pod
 
 from kubelet_rs.config.thresholds import Threshold
@@ -95,6 +98,12 @@ async def test_pods_go_by_request_then_priority_then_excess_and_critical_ones_ne
     sizes = {"within": 900, "important": 800, "small": 70, "over-a-little": 500, "large": 100}
     stats = {name: using(mib) for name, mib in (sizes | {"critical": 999, "static": 999}).items()}
     assert await order(pods, stats) == ["unmeasured", "large", "small", "over-a-little", "important", "within"]
+
+
+async def test_pods_are_ranked_over_many_turns():
+    stats = Mock(**{"get.return_value": using(1)})
+    ranking = rank([pod(f"pod-{n}") for n in range(20)], stats, MEMORY, "single")
+    assert await steps_of(ranking, lambda: stats.get.call_count) == [1] * 20
 
 
 async def test_for_pids_only_priority_and_count_matter():

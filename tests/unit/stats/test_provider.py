@@ -7,6 +7,7 @@ import weakref
 from pathlib import Path
 
 import pytest
+from loop_turns import steps_of
 from resource_fakes import (
     MIB,
     SAMPLE_CONTAINER,
@@ -253,3 +254,11 @@ async def test_the_runtimes_figures_are_let_go_though_no_further_scrape_comes(mo
     assert list(await figures.containers(["hidden"])) == list(figures._containers) == ["hidden"]
     await asyncio.sleep(0.1)
     assert not figures._containers
+
+
+async def test_the_entries_of_pods_that_have_gone_are_freed_over_many_turns(rig):
+    rig.index[:] = [View(pod(f"pod-{n}"), rig.view.runtime) for n in range(20)]
+    assert len((await rig.stats.summary(only_cpu_and_memory=True))["pods"]) == 20
+    entries = rig.stats._entries
+    rig.index.clear()
+    assert await steps_of(rig.stats.summary(only_cpu_and_memory=True), entries.__len__) == [1] * 20
