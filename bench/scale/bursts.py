@@ -9,13 +9,16 @@ import contextlib
 import json
 import os
 import signal
+import tempfile
 import time
+from pathlib import Path
 
 import grpc
+from fake_logind import Logind, private_bus
 from kube import Kubelet, wait_for
 from machine import api_down
 from measure import PODS, cpu_seconds, host_ticks, stolen_percent
-from simulated import SITE, Node
+from simulated import SITE, SOCKET, Node
 from stalls import Stalls
 
 PATIENCE, SHORTEST, REST = 900, 15, 5
@@ -88,7 +91,15 @@ def api_restart(node, _):
     until_a_new_pod_is_ready(node, "after-api-restart")
 
 
+def runtime_restart(node, _):
+    yield
+    node.simulator.send_signal(signal.SIGUSR1)
+    wait_for(lambda: not Path(SOCKET).exists(), "the runtime to stop")
+    until_a_new_pod_is_ready(node, "after-runtime-restart")
+
+
 def _pressure(node, signal_name, kind):
+    assert len(node.ready) - len(node.evicted) >= 10, "too few pods are left to evict: give more --pods"
     evicted, began = len(node.evicted), time.monotonic()
     node.kubelet.stop()
     took = time.monotonic() - began
@@ -102,7 +113,9 @@ def memory_pressure(node, _):
 
 
 def disk_pressure(node, _):
-    return _pressure(node, "nodefs.available", "DiskPressure")
+    node.simulator.send_signal(signal.SIGUSR2)
+    yield from _pressure(node, "nodefs.available", "DiskPressure")
+    assert node.count_images() == 1
 
 
 def restart(node, _):
@@ -120,7 +133,24 @@ def delete(node, _):
     wait_for(lambda: node.gone.keys() >= node.ready.keys(), "the pods to go", PATIENCE)
 
 
-BURSTS = create, pause, relabel, config_map, lists, exits, api_restart, memory_pressure, disk_pressure, restart, delete
+def shutdown(node, names):
+    """On a node that is filled anew. It ends when the agent lets the machine go."""
+    with tempfile.TemporaryDirectory() as folder, private_bus(Path(folder)) as address:
+        os.environ["DBUS_SYSTEM_BUS_ADDRESS"], logind = address, Logind(address, drop_in=None)
+        logind.properties["InhibitDelayMaxUSec"] = ("t", PATIENCE * 10**6)
+        node.kubelet.stop()
+        node.start(shutdownGracePeriod=f"{PATIENCE}s")
+        wait_for(lambda: logind.serve() or logind.inhibited(), "the inhibitor")
+        node.fill(again := [f"{name}-again" for name in names], PATIENCE)
+        time.sleep(REST)
+        yield
+        logind.announce(True)
+        wait_for(lambda: logind.serve() or not logind.inhibited(), "the shutdown", PATIENCE)
+        wait_for(lambda: node.failed.keys() >= set(again), "the pods' final statuses")
+
+
+CHANGES = create, pause, relabel, config_map, lists, exits
+BURSTS = *CHANGES, api_restart, runtime_restart, memory_pressure, disk_pressure, restart, delete, shutdown
 
 
 def main():

@@ -12,6 +12,7 @@ from pathlib import Path
 import grpc
 from kube import NODE, NODE_IP, Api, Kubelet, condition, wait_for
 from measure import PODS, proto, service_pod
+from protobuf_reference import message_class
 
 SOCKET = "/run/simulator.sock"
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
@@ -23,7 +24,8 @@ SETTINGS = {"maxPods": 20_000, "kubeAPIQPS": 1000, "kubeAPIBurst": 1000}
 class Node:
     def __init__(self, command):
         self.api, self.kubelet = Api(), Kubelet(command)
-        subprocess.Popen([sys.executable, Path(__file__).with_name("simulator.py"), SOCKET], stdout=subprocess.DEVNULL)
+        script = Path(__file__).with_name("simulator.py")
+        self.simulator = subprocess.Popen([sys.executable, script, SOCKET], stdout=subprocess.DEVNULL)
         wait_for(Path(SOCKET).exists, "the simulator")
         self.start()
         wait_for(self.has_condition, "the node")
@@ -92,6 +94,11 @@ class Node:
             wait_for(lambda n=count: len(self.ready) - before > n - in_flight, "pods", deadline - time.monotonic())
             self.create(name)
         wait_for(lambda: len(self.ready) - before >= len(names), "pods", deadline - time.monotonic())
+
+    def count_images(self):
+        with grpc.insecure_channel(f"unix://{SOCKET}") as channel:
+            reply = channel.unary_unary("/runtime.v1.ImageService/ListImages")(b"")
+        return len(message_class("runtime.v1.ListImagesResponse").FromString(reply).images)
 
     def kill(self, *names):
         with grpc.insecure_channel(f"unix://{SOCKET}") as channel:

@@ -2,13 +2,15 @@
 
 It keeps records, announces their changes, and makes each sandbox's and container's cgroup and log file. The cgroups are
 the kernel's own, though empty. Every pod has a loopback address, and one small server answers all their HTTP probes.
-An ExecSync ends the container, which stands in for a kill. usage: simulator.py SOCKET
+An ExecSync ends the container, which stands in for a kill. SIGUSR1 closes the socket for five seconds, as a restart
+would, and SIGUSR2 adds a hundred images that no pod uses. usage: simulator.py SOCKET
 """
 
 import asyncio
 import contextlib
 import itertools
 import os
+import signal
 import socket
 import sys
 import time
@@ -18,7 +20,7 @@ import grpc
 from protobuf_reference import message_class
 
 IMAGE = {"id": "sha256:" + "5" * 64, "repo_tags": ["docker.io/library/busybox:1"], "size": 1 << 20}
-PROBE_PORT = 8080
+PROBE_PORT, OUTAGE, UNUSED_IMAGES = 8080, 5, 100
 RUNNING, EXITED, NOT_READY = 1, 2, 1
 CGROUPS = Path("/sys/fs/cgroup")
 TREES = [str(CGROUPS)]
@@ -57,7 +59,10 @@ class Runtime:
 
     def __init__(self):
         self.sandboxes, self.containers, self.of_pod, self.subscribers = {}, {}, {}, []
-        self.numbers = itertools.count(1)
+        self.numbers, self.unused_images = itertools.count(1), set()
+
+    def add_images(self):
+        self.unused_images |= {f"sha256:{os.urandom(32).hex()}" for _ in range(UNUSED_IMAGES)}
 
     def announce(self, record, kind):
         event = message(
@@ -218,7 +223,10 @@ class Runtime:
         return {"image": IMAGE}
 
     def ListImages(self, request):
-        return {"images": [IMAGE]}
+        return {"images": [IMAGE, *({"id": each, "size": IMAGE["size"]} for each in self.unused_images)]}
+
+    def RemoveImage(self, request):
+        self.unused_images.remove(request.image.image)
 
     def ImageFsInfo(self, request):
         used = {"used_bytes": {"value": IMAGE["size"]}, "inodes_used": {"value": 1}}
@@ -238,14 +246,20 @@ def handler(name, call):
 
 
 async def serve(path):
-    runtime, server = Runtime(), grpc.aio.server()
+    runtime, restart, loop = Runtime(), asyncio.Event(), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGUSR1, restart.set)
+    loop.add_signal_handler(signal.SIGUSR2, runtime.add_images)
     calls = {name: handler(name, getattr(runtime, name)) for name in dir(runtime) if name[0].isupper()}
     calls["GetContainerEvents"] = grpc.unary_stream_rpc_method_handler(runtime.events)
     services = ("runtime.v1.RuntimeService", "runtime.v1.ImageService")
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, calls) for name in services])
-    server.add_insecure_port(f"unix://{path}")
-    await server.start()
-    await server.wait_for_termination()
+    while True:
+        server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(name, calls) for name in services])
+        server.add_insecure_port(f"unix://{path}")
+        await server.start()
+        await restart.wait()
+        await server.stop(0)
+        await asyncio.sleep(OUTAGE)
+        restart.clear()
 
 
 def answer_probes():
