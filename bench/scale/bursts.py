@@ -19,7 +19,7 @@ from kube import Kubelet, wait_for
 from machine import api_down
 from measure import PODS, cpu_seconds, host_ticks, stolen_percent
 from simulated import SITE, SOCKET, Node
-from stalls import Stalls
+from stalls import Stalls, longest_turns, timed
 
 PATIENCE, SHORTEST, REST = 900, 15, 5
 POD_RESOURCES = "unix:///var/lib/kubelet/pod-resources/kubelet.sock"
@@ -159,7 +159,8 @@ def main():
     parser.add_argument("--pods", type=int, default=2500)
     parser.add_argument("--skip", nargs="+", default=[], choices=[burst.__name__ for burst in BURSTS[1:]])
     options = parser.parse_args()
-    stalls, node, names = Stalls(), Node(options.kubelet), [f"service-{number}" for number in range(options.pods)]
+    stalls, node = Stalls(), Node(timed(options.kubelet))
+    names = [f"service-{number}" for number in range(options.pods)]
     for burst in (each for each in BURSTS if each.__name__ not in options.skip):
         time.sleep(REST)
         figures = next(steps := burst(node, names)) or {}
@@ -168,6 +169,7 @@ def main():
         next(steps, None)
         figures |= {"seconds": time.monotonic() - began, "slowest_healthz_ms": stalls.end(SHORTEST)}
         figures |= {"agent_cpu_s": cpu_seconds(node.agent) - used, "host_stolen_percent": stolen_percent(ticks)}
+        figures |= longest_turns(began)
         print(json.dumps({"burst": burst.__name__} | {key: round(it, 1) for key, it in figures.items()}), flush=True)
 
 
