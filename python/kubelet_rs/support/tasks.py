@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import functools
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +23,7 @@ log = get_logger(__name__)
 
 REPLIES_A_TURN = 8
 """A server that was behind answers hundreds of calls at once, and each answer sets a pod's next step going."""
+_LONG_TURN, _FEWEST_A_TURN = 0.003, 2
 
 
 class Scope:
@@ -56,10 +58,15 @@ class Scope:
 
 
 class Pace:
-    """Lets only so many waiters go in one turn of the event loop, so that waking thousands does not stall it."""
+    """Lets only so many waiters go in one turn of the event loop, so that waking thousands does not stall it.
 
-    def __init__(self, per_turn: int) -> None:
-        self._per_turn, self._gone, self._holds = per_turn, 0, 0
+    Their work takes several times as long while the CPUs are full. So a long turn that leaves some waiting halves the
+    number, and any other turn raises it by one, up to `most`.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = self._per_turn = most
+        self._gone, self._holds, self._began = 0, 0, 0.0
         self._queue: deque[asyncio.Future[None]] = deque()
 
     def release(self, waiter: asyncio.Future[None]) -> None:
@@ -69,6 +76,7 @@ class Pace:
             self._queue.append(waiter)
             return
         if not self._gone:
+            self._began = time.monotonic()
             waiter.get_loop().call_soon(self._next_turn)
         self._gone += 1
         waiter.set_result(None)
@@ -98,7 +106,9 @@ class Pace:
             self._let_go()
 
     def _next_turn(self) -> None:
-        self._gone = 0
+        behind = self._queue and time.monotonic() - self._began > _LONG_TURN
+        wanted = max(self._per_turn // 2, _FEWEST_A_TURN) if behind else self._per_turn + 1
+        self._gone, self._per_turn = 0, min(wanted, self._most)
         self._let_go()
 
     def _let_go(self) -> None:

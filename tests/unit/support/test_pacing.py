@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -38,6 +39,27 @@ async def test_a_herd_wakes_in_order_and_a_few_at_a_time():
     assert max(map(int.__sub__, seen[1:], seen)) == 4
     await asyncio.gather(*tasks)
     assert await wakers[0].wait(0.001) is False
+
+
+async def released_by_turn(pace, waiters, clock, seconds):
+    """How many go in each turn, when each takes `seconds`."""
+    futures, seen = [asyncio.Future() for _ in range(waiters)], [0]
+    for future in futures:
+        pace.release(future)
+    while seen[-1] < waiters:
+        seen.append(sum(future.done() for future in futures))
+        clock.return_value += seconds
+        await asyncio.sleep(0)
+    return list(map(int.__sub__, seen[1:], seen))
+
+
+async def test_fewer_go_after_long_turns_that_leave_some_waiting_and_more_after_short_ones(monkeypatch):
+    monkeypatch.setattr("kubelet_rs.support.tasks.time", Mock(monotonic=(clock := Mock(return_value=0))))
+    pace = Pace(8)
+    assert await released_by_turn(pace, 3, clock, seconds=1) == [3]
+    assert await released_by_turn(pace, 18, clock, seconds=1) == [8, 4, 2, 2, 2]
+    assert await released_by_turn(pace, 41, clock, seconds=0.001) == [3, 4, 5, 6, 7, 8, 8]
+    assert await released_by_turn(Pace(1), 3, clock, seconds=1) == [1, 1, 1]
 
 
 async def test_nobody_goes_until_the_last_hold_has_ended():
