@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import pytest
 import uvloop
 from fake_api import until
+from loop_turns import steps_of
 
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.support.tasks import REPLIES_A_TURN
@@ -104,11 +105,7 @@ async def test_the_agents_loop_gets_all_that_a_server_sends_before_it_hangs_up(a
 
 
 async def most_ended_in_a_turn(calls):
-    seen = [0]
-    while seen[-1] < len(calls):
-        await asyncio.sleep(0)
-        seen.append(sum(call.done() for call in calls))
-    return max(map(int.__sub__, seen[1:], seen))
+    return max(await steps_of(asyncio.wait(calls), lambda: sum(call.done() for call in calls)))
 
 
 @pytest.mark.parametrize("code", ["OK", "UNAVAILABLE"])
