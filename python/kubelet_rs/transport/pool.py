@@ -15,13 +15,18 @@ class Pool:
 
     async def send(self, exchange: Exchange) -> bytes:
         """The reply's body. Raises TransportError. Cancelling breaks the request off."""
-        while not (connection := next((each for each in self._connections if each.has_room()), None)):
+        while not (connection := self._with_room()):
             await self._dialling.call(None, self._add)
         number = connection.start(exchange)
         try:
             return await exchange.reply()
         finally:
             connection.end(number)
+
+    def _with_room(self) -> Carrier | None:
+        # A closed connection still holds its buffers for TLS, which are hundreds of KiB.
+        self._connections = [each for each in self._connections if not each.closed]
+        return next((each for each in self._connections if each.has_room()), None)
 
     async def _add(self) -> None:
         generation = self._generation
@@ -32,7 +37,7 @@ class Pool:
             connection.retire()
             raise TransportError("the server closed the connection at once")
         else:
-            self._connections = [each for each in self._connections if not each.closed] + [connection]
+            self._connections.append(connection)
 
     def renew(self) -> None:
         """Move to new connections, as after a change of certificate. Only watches are broken off."""

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import random
+import weakref
 
 import h2.config
 import h2.connection
@@ -84,6 +85,25 @@ async def test_an_idle_connection_is_closed(api, monkeypatch):
     api.handle = echo
     await api.connect().get("/")
     await until(lambda: api.peers[0].closed)
+
+
+async def test_a_connection_that_has_closed_is_freed_though_no_other_is_opened(api, spawn, monkeypatch):
+    alive, made = weakref.WeakSet(), http2.Http2Connection.connection_made
+    monkeypatch.setattr(http2.Http2Connection, "connection_made", lambda me, wire: (alive.add(me), made(me, wire)))
+    api.most_streams, api.handle = 2, lambda request: request.path == "/lease" and echo(request)
+    client = api.connect()
+    await client.get("/lease")
+    held = [spawn(client.get("/held")) for _ in range(6)]
+    await until(lambda: len(api.requests) == 7)
+    for request in api.requests[1:]:
+        echo(request)
+    await asyncio.gather(*held)
+    assert len(alive) == 3
+    for peer in api.peers[1:]:
+        peer.transport.abort()
+    await until(lambda: sum(each.closed for each in alive) == 2)
+    await client.get("/lease")
+    assert (len(alive), len(api.peers)) == (1, 3)
 
 
 @pytest.mark.parametrize("how", ["refused", "goaway"])
