@@ -242,3 +242,50 @@ def test_in_a_burst_critical_pods_go_first_and_hung_sandboxes_stop_no_other(kube
     for item in hung:
         ns.gone(item["metadata"]["name"])
     assert_released(*hung)
+
+
+@pytest.mark.beyond
+def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_other(kubelet, api, ns, undo):
+    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
+    undo.callback(freed.set)
+
+    def before(method, request):
+        if method == "CreateContainer":
+            asked.append(request)
+            if b"hung-" in request:
+                freed.wait()
+
+    def queued(name):
+        waits = (api.get(f"{NODE_PATH}/proxy/explain/{ns.name}/{name}") or {}).get("waitingFor", ())
+        return any(wait["kind"] == "queue" for wait in waits)
+
+    def has_sandbox(name):
+        return condition(ns.get("pods", name), "PodReadyToStartContainers")
+
+    def held_back(name, by):
+        return ns.create("pods", pod(name, container(envFrom=[{"configMapRef": {"name": by}}])))
+
+    proxy.before = before
+    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
+    width = 2 * os.cpu_count() + 2
+    hung = [held_back(f"hung-{number}", "first") for number in range(5 * width)]
+    doomed = held_back("doomed", "second")
+    held_back("ordinary", "second")
+    for name in ("ordinary", "doomed", *(item["metadata"]["name"] for item in hung)):
+        eventually(lambda name=name: has_sandbox(name), "a sandbox")
+    ns.create("configmaps", {"metadata": {"name": "first"}})
+    eventually(lambda: len(asked) >= width, "the first containers")
+    ns.create("configmaps", {"metadata": {"name": "second"}})
+    eventually(lambda: queued("ordinary") and queued("doomed"), "a queue")
+    api.call("DELETE", f"{ns.path}/pods/doomed")
+    ns.start(pod("urgent", priorityClassName="system-node-critical"))
+    ns.until("ordinary", condition, "the last pod to be ready", 120)
+    places = [next(at for at, request in enumerate(asked) if name in request) for name in (b"urgent", b"ordinary")]
+    assert places[0] < places[1]
+    ns.gone("doomed")
+    assert not any(b"doomed" in request for request in asked)
+    freed.set()
+    for item in hung:
+        assert restarted(0)(ns.until(item["metadata"]["name"], condition, "a hung container to start", 120))
+    delete(ns, *hung)
+    assert_released(doomed, *hung)

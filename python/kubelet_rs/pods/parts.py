@@ -45,6 +45,8 @@ class Parts:
     pace: Pace = field(default_factory=lambda: Pace(16))
     """One ConfigMap can wake every worker."""
     start_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
+    container_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
+    """One pull's end can free every pod's container. They have their own turns, to wait for no slow network plugin."""
     stop_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
     """For sandboxes. A container's stop signal never waits."""
     resume_turns: Turnstile = field(default_factory=lambda: Turnstile(8, idle=time.monotonic))

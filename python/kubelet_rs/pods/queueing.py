@@ -1,6 +1,7 @@
 """The order in which pods start and stop when many want to at once."""
 
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 from kubelet_rs.model.api import Pod
@@ -22,14 +23,23 @@ def stop_rank(pod: Pod, *, failed: bool) -> int:
     return 2 if failed else int("deletionTimestamp" in pod["metadata"])
 
 
-@contextlib.asynccontextmanager
-async def turn_to_start(turns: Turnstile, pod: Pod, journal: Journal) -> AsyncIterator[None]:
+def turn_to_start(turns: Turnstile, pod: Pod, journal: Journal) -> contextlib.AbstractAsyncContextManager[None]:
     """A pod takes one for its first volumes and one for its sandbox, which so comes before the volumes of later pods.
 
     That keeps the mount table short, and the runtime reads and copies all of it for each sandbox and container.
     """
+    return _turn(turns, rank(pod, journal), journal)
+
+
+def turn_for_container(turns: Turnstile, pod: Pod, journal: Journal) -> contextlib.AbstractAsyncContextManager[None]:
+    """Containers go as they ask. If they went by their pods' age, old ones that keep crashing could starve new ones."""
+    return _turn(turns, time.monotonic() - _HEAD_START * is_critical(pod), journal)
+
+
+@contextlib.asynccontextmanager
+async def _turn(turns: Turnstile, place: float, journal: Journal) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as turn:
         news = turns.full and all(stage.kind != "queue" for stage in journal.open)
         with journal.stage("queue") if news else contextlib.nullcontext():
-            await turn.enter_async_context(turns.passing(rank(pod, journal)))
+            await turn.enter_async_context(turns.passing(place))
         yield

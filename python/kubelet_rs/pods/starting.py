@@ -26,7 +26,7 @@ from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.mounts import Setting, make_devices, make_mounts
 from kubelet_rs.pods.network import dns_config
 from kubelet_rs.pods.parts import Parts
-from kubelet_rs.pods.queueing import turn_to_start
+from kubelet_rs.pods.queueing import turn_for_container, turn_to_start
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.pods.security import container_security, sandbox_security
 from kubelet_rs.pods.status import order_addresses
@@ -206,10 +206,11 @@ class Starter:
             except (CgroupError, OSError, ResourceError, ValueError, VolumeError) as error:
                 raise self._fail_container(run, "CreateContainerConfigError", error) from None
         count = self.hidden[name] = request["config"]["metadata"]["attempt"] if request else run.restart_count
-        with self._journal.stage("container", name):
-            identity = run.created.id if run.created else await finish(self._create(run, request or {}))
-            link = paths.log_link(pod, name, identity), f"{paths.log_folder(pod)}/{name}/{count}.log"
-            await finish(self._begin(run, identity, link))
+        async with turn_for_container(self._parts.container_turns, pod, self._journal):
+            with self._journal.stage("container", name):
+                identity = run.created.id if run.created else await finish(self._create(run, request or {}))
+                link = paths.log_link(pod, name, identity), f"{paths.log_folder(pod)}/{name}/{count}.log"
+                await finish(self._begin(run, identity, link))
         if hook := container.get("lifecycle", {}).get("postStart"):
             try:
                 with self._journal.stage("postStart", name):

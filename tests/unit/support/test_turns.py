@@ -8,7 +8,7 @@ import pytest
 from pod_values import container, pod
 
 from kubelet_rs.pods.journal import Journal
-from kubelet_rs.pods.queueing import rank, turn_to_start
+from kubelet_rs.pods.queueing import rank, turn_for_container, turn_to_start
 from kubelet_rs.support import turns
 from kubelet_rs.support.backoff import TokenBucket
 from kubelet_rs.support.turns import Turnstile
@@ -87,6 +87,23 @@ def test_critical_pods_start_first_and_a_pod_that_failed_last():
     assert rank(critical, late) < rank(ordinary, early) < rank(ordinary, late)
     early.failed("/sandbox", "no address")
     assert rank(ordinary, early) > rank(critical, early) > rank(ordinary, late)
+
+
+async def test_containers_go_as_they_ask_whatever_their_pods_age_and_critical_ones_first():
+    turnstile, served = Turnstile(1), []
+
+    async def start(name, seen_at, **spec):
+        journal = Journal()
+        journal.seen_at = seen_at
+        async with turn_for_container(turnstile, pod(container("main"), **spec), journal):
+            served.append(name)
+
+    async with turnstile.passing():
+        starts = asyncio.gather(start("new", 2), start("old", 1), start("critical", 3, priority=2_000_000_000))
+        await settle()
+        assert not served
+    await starts
+    assert served == ["critical", "new", "old"]
 
 
 async def test_a_wait_for_a_turn_is_one_stage_and_no_wait_is_none():
