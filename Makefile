@@ -81,8 +81,8 @@ bench: cluster-tools $(AGENT)
 	-tests/lab/compare $(AGENT)
 	-tests/lab/compare $(AGENT) --pods 750 --rounds 9
 	bench/scale/run turns --kubelet $(AGENT) --kubelet kubelet
-	bench/scale/run exits --kubelet $(AGENT)
-	bench/scale/run exits --kubelet kubelet
+	bench/scale/run crowds --kubelet $(AGENT)
+	bench/scale/run crowds --kubelet kubelet
 	bench/scale/run bursts --kubelet $(AGENT)
 	-bench/scale/run churn --kubelet $(AGENT)
 	-bench/scale/run soak --kubelet $(AGENT)

@@ -55,6 +55,11 @@ def delete(ns, *items):
         ns.gone(item["metadata"]["name"])
 
 
+def is_queued(ns, name):
+    waits = (ns.api.get(f"{NODE_PATH}/proxy/explain/{ns.name}/{name}") or {}).get("waitingFor", ())
+    return any(wait["kind"] == "queue" for wait in waits)
+
+
 def assert_undisturbed(ns, before, records):
     after = ns.get("pods", before["metadata"]["name"])
     assert (after["metadata"]["uid"], alive(before)) == (before["metadata"]["uid"], records)
@@ -255,10 +260,6 @@ def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_othe
             if b"hung-" in request:
                 freed.wait()
 
-    def queued(name):
-        waits = (api.get(f"{NODE_PATH}/proxy/explain/{ns.name}/{name}") or {}).get("waitingFor", ())
-        return any(wait["kind"] == "queue" for wait in waits)
-
     def has_sandbox(name):
         return condition(ns.get("pods", name), "PodReadyToStartContainers")
 
@@ -276,7 +277,7 @@ def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_othe
     ns.create("configmaps", {"metadata": {"name": "first"}})
     eventually(lambda: len(asked) >= width, "the first containers")
     ns.create("configmaps", {"metadata": {"name": "second"}})
-    eventually(lambda: queued("ordinary") and queued("doomed"), "a queue")
+    eventually(lambda: is_queued(ns, "ordinary") and is_queued(ns, "doomed"), "a queue")
     api.call("DELETE", f"{ns.path}/pods/doomed")
     ns.start(pod("urgent", priorityClassName="system-node-critical"))
     ns.until("ordinary", condition, "the last pod to be ready", 120)
@@ -289,3 +290,25 @@ def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_othe
         assert restarted(0)(ns.until(item["metadata"]["name"], condition, "a hung container to start", 120))
     delete(ns, *hung)
     assert_released(doomed, *hung)
+
+
+@pytest.mark.beyond
+def test_a_crowd_of_resizes_goes_a_few_at_a_time_and_hung_ones_stop_no_other(kubelet, ns, undo):
+    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
+    undo.callback(freed.set)
+    proxy.before = lambda method, request: method == "UpdateContainerResources" and (asked.append(1), freed.wait())
+    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
+    small, large = ({"requests": {"memory": "8Mi"}, "limits": {"memory": size}} for size in ("32Mi", "48Mi"))
+    names = [f"p{number}" for number in range(4 * (2 * os.cpu_count() + 2))]
+    for name in names:
+        ns.create("pods", pod(name, container(resources=small)))
+    before = [ns.until(name, condition, "the pod to be ready", 120) for name in names]
+    for name in names:
+        ns.patch("pods", f"{name}/resize", {"spec": {"containers": [{"name": "main", "resources": large}]}})
+    eventually(lambda: is_queued(ns, names[-1]), "a queue")
+    eventually(lambda: len(asked) == len(names), "every resize to be asked for", 120)
+    freed.set()
+    for name, item in zip(names, before, strict=True):
+        after = ns.until(name, lambda p: p["status"]["containerStatuses"][0].get("resources") == large, "its size")
+        assert identities(after) == identities(item)
+    delete(ns, *before)

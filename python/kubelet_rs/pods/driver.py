@@ -16,7 +16,7 @@ from kubelet_rs.pods.facts import RESIZE, SANDBOX, TIDY, VOLUMES, Facts, Pause, 
 from kubelet_rs.pods.journal import Journal
 from kubelet_rs.pods.parts import Parts
 from kubelet_rs.pods.plan import CreateSandbox, ReleaseSandboxes, Start, Step, Stop, key_of, plan_pod, surplus
-from kubelet_rs.pods.queueing import turn_to_start
+from kubelet_rs.pods.queueing import turn_for_container, turn_to_start
 from kubelet_rs.pods.reading import Reading
 from kubelet_rs.pods.sizing import Sizing
 from kubelet_rs.pods.starting import Run, Starter
@@ -170,7 +170,8 @@ class Driver:
 
     async def _apply_size(self, pod: Pod, pending: list[resizing.Change]) -> None:
         with self.journal.stage("resize"):
-            await resizing.resize(self._parts, self._reading, pod, pending, self._sizing.actual)
+            async with turn_for_container(self._parts.container_turns, pod, self.journal):
+                await resizing.resize(self._parts, self._reading, pod, pending, self._sizing.actual)
         self._sizing.applied(pod)
 
     def _launch(self, pod: Pod, step: Step, facts: Facts) -> None:

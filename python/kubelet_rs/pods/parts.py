@@ -46,7 +46,7 @@ class Parts:
     """One ConfigMap can wake every worker."""
     start_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
     container_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
-    """One pull's end can free every pod's container. They have their own turns, to wait for no slow network plugin."""
+    """For starts and resizes, which so wait for no slow network plugin. One pull's end can free every pod's start."""
     stop_turns: Turnstile = field(default_factory=lambda: Turnstile(2 * (os.cpu_count() or 1) + 2))
     """For sandboxes. A container's stop signal never waits."""
     resume_turns: Turnstile = field(default_factory=lambda: Turnstile(8, idle=time.monotonic))

@@ -1,0 +1,134 @@
+"""Resize, and then start again, the containers of nine in ten real pods at once, and give how the node fares.
+
+The simulator's calls take no time, so it cannot show what a crowd of them does to a real runtime. The kubelet is away
+until all the work is waiting: containerd reports exits one after the other, which would spread the starts out.
+"""
+
+import argparse
+import collections
+import json
+import os
+import signal
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import grpc
+from kube import CRI_SOCKET, NODE, Api, Kubelet, PodLog, condition, pids_with, pod, wait_for
+from measure import PODS, ready
+from protobuf_reference import message_class
+from turns import fill
+
+LEASE = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{NODE}"
+WARNINGS = "/api/v1/namespaces/default/events?fieldSelector=type=Warning"
+RUNNING = 1
+LIMIT = "80Mi"
+
+
+def main_processes():
+    """By pod. The shell's forks have the same command line, but only it is the first process of its namespace."""
+    found = {}
+    for pid in pids_with("sh\0-c\0httpd -p 8080"):
+        try:
+            if Path(f"/proc/{pid}/status").read_text().partition("NSpid:")[2].partition("\n")[0].split()[-1] == "1":
+                variables = Path(f"/proc/{pid}/environ").read_text().split("\0")
+                found[next(each for each in variables if each.startswith("HOSTNAME=")).partition("=")[2]] = pid
+        except OSError:
+            continue
+    return found
+
+
+def count_running():
+    with grpc.insecure_channel(f"unix://{CRI_SOCKET}") as channel:
+        reply = channel.unary_unary("/runtime.v1.RuntimeService/ListContainers")(b"")
+    containers = message_class("runtime.v1.ListContainersResponse").FromString(reply).containers
+    return sum(each.state == RUNNING for each in containers)
+
+
+def resize(victims, _):
+    patch = json.dumps({"spec": {"containers": [{"name": "main", "resources": {"limits": {"memory": LIMIT}}}]}})
+    command = ["kubectl", "patch", "pod", *victims, "--subresource=resize", "--patch", patch]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return lambda item: status(item).get("resources", {}).get("limits", {}).get("memory") == LIMIT
+
+
+def restart(victims, spared):
+    processes = main_processes()
+    for name in victims:
+        os.kill(processes[name], signal.SIGKILL)
+    wait_for(lambda: count_running() == len(spared), "the runtime to report the exits", 600, every=2)
+    return lambda item: condition(item) and status(item)["restartCount"]
+
+
+def status(item):
+    return item["status"]["containerStatuses"][0]
+
+
+def follow(api, log, victims, is_done, deadline):
+    """When each pod was done, and the longest time between leases."""
+    done, renewed, renewed_at, gap = {}, None, time.monotonic(), 0
+    while len(done) < len(victims) and time.monotonic() < deadline:
+        time.sleep(0.5)
+        latest, now = api.get(LEASE)["spec"]["renewTime"], time.monotonic()
+        gap = max(gap, now - renewed_at)
+        if latest != renewed:
+            renewed, renewed_at = latest, now
+        for name in victims - done.keys():
+            at, _, item = log.seen[name][-1]
+            if is_done(item):
+                done[name] = at
+    return list(done.values()), gap
+
+
+def count_warnings(api):
+    found = collections.Counter()
+    for each in api.get(WARNINGS)["items"]:
+        found[each["reason"]] += each["count"]
+    return found
+
+
+def measure(crowd, api, log, kubelet, names, patience):
+    spared = names[::10]
+    victims = set(names).difference(spared)
+    kubelet.stop()
+    is_done, warnings, began = crowd(victims, spared), count_warnings(api), time.monotonic()
+    kubelet.start()
+    api.call("POST", PODS, pod("critical", priorityClassName="system-node-critical"))
+    done, gap = follow(api, log, victims, is_done, began + patience)
+    row = {
+        "crowd": crowd.__name__,
+        "not_done": len(victims) - len(done),
+        "median_s": done and round(statistics.median(done) - began, 1),
+        "last_s": done and round(max(done) - began, 1),
+        "new_critical_pod_s": round(log.first("critical", ready, patience) - began, 1),
+        "lease_gap_s": round(gap, 1),
+        "others_made_unready": sum(
+            any(at > began and not condition(item) for at, _, item in log.seen[name]) for name in spared
+        ),
+        "warnings": count_warnings(api) - warnings,
+    }
+    api.call("DELETE", f"{PODS}/critical")
+    log.first("critical", lambda kind, _: kind == "DELETED", patience)
+    del log.seen["critical"]
+    return row
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kubelet", required=True)
+    parser.add_argument("--pods", type=int, default=750)
+    parser.add_argument("--patience", type=int, default=600, help="seconds for each crowd")
+    options = parser.parse_args()
+    api, kubelet = Api(), Kubelet(options.kubelet)
+    log = PodLog(api, "default")
+    kubelet.start()
+    fill(api, log, options.pods)
+    names = [f"service-{index}" for index in range(options.pods)]
+    for crowd in (resize, restart):
+        print(json.dumps(measure(crowd, api, log, kubelet, names, options.patience)), flush=True)
+    kubelet.stop()
+
+
+if __name__ == "__main__":
+    main()
