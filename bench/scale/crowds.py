@@ -99,8 +99,8 @@ def measure(crowd, api, log, kubelet, names, patience):
     row = {
         "crowd": crowd.__name__,
         "not_done": len(victims) - len(done),
-        "median_s": done and round(statistics.median(done) - began, 1),
-        "last_s": done and round(max(done) - began, 1),
+        "median_s": round(statistics.median(done) - began, 1) if done else None,
+        "last_s": round(max(done) - began, 1) if done else None,
         "new_critical_pod_s": round(log.first("critical", ready, patience) - began, 1),
         "lease_gap_s": round(gap, 1),
         "others_made_unready": sum(
