@@ -15,12 +15,12 @@ import time
 from pathlib import Path
 
 import grpc
-from kube import CRI_SOCKET, NODE, Api, Kubelet, PodLog, condition, pids_with, pod, wait_for
+from kube import CRI_SOCKET, Api, Kubelet, PodLog, condition, pids_with, pod, wait_for
+from machine import LEASE_PATH
 from measure import PODS, ready
 from protobuf_reference import message_class
 from turns import fill
 
-LEASE = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{NODE}"
 WARNINGS = "/api/v1/namespaces/default/events?fieldSelector=type=Warning"
 RUNNING = 1
 LIMIT = "80Mi"
@@ -70,7 +70,7 @@ def follow(api, log, victims, is_done, deadline):
     done, renewed, renewed_at, gap = {}, None, time.monotonic(), 0
     while len(done) < len(victims) and time.monotonic() < deadline:
         time.sleep(0.5)
-        latest, now = api.get(LEASE)["spec"]["renewTime"], time.monotonic()
+        latest, now = api.get(LEASE_PATH)["spec"]["renewTime"], time.monotonic()
         gap = max(gap, now - renewed_at)
         if latest != renewed:
             renewed, renewed_at = latest, now

@@ -55,9 +55,25 @@ def delete(ns, *items):
         ns.gone(item["metadata"]["name"])
 
 
-def is_queued(ns, name):
-    waits = (ns.api.get(f"{NODE_PATH}/proxy/explain/{ns.name}/{name}") or {}).get("waitingFor", ())
-    return any(wait["kind"] == "queue" for wait in waits)
+def hang_calls(kubelet, undo, method, marker=b""):
+    """Returns the requests to `method` so far, and the event that those with `marker` wait for."""
+    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
+    undo.callback(freed.set)
+
+    def before(called, request):
+        if called == method:
+            asked.append(request)
+            if marker in request:
+                freed.wait()
+
+    proxy.before = before
+    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
+    return asked, freed
+
+
+def waits(ns, name):
+    explained = ns.api.get(f"{NODE_PATH}/proxy/explain/{ns.name}/{name}") or {}
+    return [wait["kind"] for wait in explained.get("waitingFor", ())]
 
 
 def assert_undisturbed(ns, before, records):
@@ -220,22 +236,11 @@ def test_a_stuck_pod_never_makes_the_node_not_ready(kubelet, api, ns, undo):
 
 @pytest.mark.beyond
 def test_in_a_burst_critical_pods_go_first_and_hung_sandboxes_stop_no_other(kubelet, api, ns, undo):
-    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
-    undo.callback(freed.set)
-
-    def before(method, request):
-        if method == "RunPodSandbox":
-            asked.append(request)
-            if b"hung-" in request:
-                freed.wait()
-
-    proxy.before = before
-    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
+    asked, freed = hang_calls(kubelet, undo, "RunPodSandbox", b"hung-")
     ns.start(pod("first"))
     hung = [ns.create("pods", pod(f"hung-{number}")) for number in range(4 * (2 * os.cpu_count() + 2))]
     last = ns.create("pods", pod("ordinary"))
-    path = f"{NODE_PATH}/proxy/explain/{ns.name}/ordinary"
-    eventually(lambda: [wait["kind"] for wait in (api.get(path) or {}).get("waitingFor", ())] == ["queue"], "a queue")
+    eventually(lambda: waits(ns, "ordinary") == ["queue"], "a queue")
     assert not (ROOT / "pods" / last["metadata"]["uid"] / "volumes").exists()
     ns.start(pod("urgent", priorityClassName="system-node-critical"))
     ns.until("ordinary", condition, "the last pod to be ready")
@@ -251,23 +256,13 @@ def test_in_a_burst_critical_pods_go_first_and_hung_sandboxes_stop_no_other(kube
 
 @pytest.mark.beyond
 def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_other(kubelet, api, ns, undo):
-    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
-    undo.callback(freed.set)
-
-    def before(method, request):
-        if method == "CreateContainer":
-            asked.append(request)
-            if b"hung-" in request:
-                freed.wait()
-
     def has_sandbox(name):
         return condition(ns.get("pods", name), "PodReadyToStartContainers")
 
     def held_back(name, by):
         return ns.create("pods", pod(name, container(envFrom=[{"configMapRef": {"name": by}}])))
 
-    proxy.before = before
-    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
+    asked, freed = hang_calls(kubelet, undo, "CreateContainer", b"hung-")
     width = 2 * os.cpu_count() + 2
     hung = [held_back(f"hung-{number}", "first") for number in range(5 * width)]
     doomed = held_back("doomed", "second")
@@ -277,7 +272,7 @@ def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_othe
     ns.create("configmaps", {"metadata": {"name": "first"}})
     eventually(lambda: len(asked) >= width, "the first containers")
     ns.create("configmaps", {"metadata": {"name": "second"}})
-    eventually(lambda: is_queued(ns, "ordinary") and is_queued(ns, "doomed"), "a queue")
+    eventually(lambda: "queue" in waits(ns, "ordinary") and "queue" in waits(ns, "doomed"), "a queue")
     api.call("DELETE", f"{ns.path}/pods/doomed")
     ns.start(pod("urgent", priorityClassName="system-node-critical"))
     ns.until("ordinary", condition, "the last pod to be ready", 120)
@@ -294,10 +289,7 @@ def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_othe
 
 @pytest.mark.beyond
 def test_a_crowd_of_resizes_goes_a_few_at_a_time_and_hung_ones_stop_no_other(kubelet, ns, undo):
-    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
-    undo.callback(freed.set)
-    proxy.before = lambda method, request: method == "UpdateContainerResources" and (asked.append(1), freed.wait())
-    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
+    asked, freed = hang_calls(kubelet, undo, "UpdateContainerResources")
     small, large = ({"requests": {"memory": "8Mi"}, "limits": {"memory": size}} for size in ("32Mi", "48Mi"))
     names = [f"p{number}" for number in range(4 * (2 * os.cpu_count() + 2))]
     for name in names:
@@ -305,7 +297,7 @@ def test_a_crowd_of_resizes_goes_a_few_at_a_time_and_hung_ones_stop_no_other(kub
     before = [ns.until(name, condition, "the pod to be ready", 120) for name in names]
     for name in names:
         ns.patch("pods", f"{name}/resize", {"spec": {"containers": [{"name": "main", "resources": large}]}})
-    eventually(lambda: is_queued(ns, names[-1]), "a queue")
+    eventually(lambda: "queue" in waits(ns, names[-1]), "a queue")
     eventually(lambda: len(asked) == len(names), "every resize to be asked for", 120)
     freed.set()
     for name, item in zip(names, before, strict=True):
