@@ -32,6 +32,7 @@ from machine import (
     write_static_pod,
 )
 from proxies import RuntimeProxy
+from queues import WIDTH, hang_calls, queue_behind_hung_containers, waits
 from scrape import Metrics, pod_stats
 from workloads import expect_events, run
 
@@ -53,27 +54,6 @@ def delete(ns, *items):
         ns.api.call("DELETE", f"{ns.path}/pods/{item['metadata']['name']}")
     for item in items:
         ns.gone(item["metadata"]["name"])
-
-
-def hang_calls(kubelet, undo, method, marker=b""):
-    """Returns the requests to `method` so far, and the event that those with `marker` wait for."""
-    proxy, asked, freed = undo.enter_context(contextlib.closing(RuntimeProxy())), [], threading.Event()
-    undo.callback(freed.set)
-
-    def before(called, request):
-        if called == method:
-            asked.append(request)
-            if marker in request:
-                freed.wait()
-
-    proxy.before = before
-    restart(kubelet, containerRuntimeEndpoint=proxy.endpoint)
-    return asked, freed
-
-
-def waits(ns, name):
-    explained = ns.api.get(f"{NODE_PATH}/proxy/explain/{ns.name}/{name}") or {}
-    return [wait["kind"] for wait in explained.get("waitingFor", ())]
 
 
 def assert_undisturbed(ns, before, records):
@@ -238,7 +218,7 @@ def test_a_stuck_pod_never_makes_the_node_not_ready(kubelet, api, ns, undo):
 def test_in_a_burst_critical_pods_go_first_and_hung_sandboxes_stop_no_other(kubelet, api, ns, undo):
     asked, freed = hang_calls(kubelet, undo, "RunPodSandbox", b"hung-")
     ns.start(pod("first"))
-    hung = [ns.create("pods", pod(f"hung-{number}")) for number in range(4 * (2 * os.cpu_count() + 2))]
+    hung = [ns.create("pods", pod(f"hung-{number}")) for number in range(4 * WIDTH)]
     last = ns.create("pods", pod("ordinary"))
     eventually(lambda: waits(ns, "ordinary") == ["queue"], "a queue")
     assert not (ROOT / "pods" / last["metadata"]["uid"] / "volumes").exists()
@@ -256,23 +236,8 @@ def test_in_a_burst_critical_pods_go_first_and_hung_sandboxes_stop_no_other(kube
 
 @pytest.mark.beyond
 def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_other(kubelet, api, ns, undo):
-    def has_sandbox(name):
-        return condition(ns.get("pods", name), "PodReadyToStartContainers")
-
-    def held_back(name, by):
-        return ns.create("pods", pod(name, container(envFrom=[{"configMapRef": {"name": by}}])))
-
     asked, freed = hang_calls(kubelet, undo, "CreateContainer", b"hung-")
-    width = 2 * os.cpu_count() + 2
-    hung = [held_back(f"hung-{number}", "first") for number in range(5 * width)]
-    doomed = held_back("doomed", "second")
-    held_back("ordinary", "second")
-    for name in ("ordinary", "doomed", *(item["metadata"]["name"] for item in hung)):
-        eventually(lambda name=name: has_sandbox(name), "a sandbox")
-    ns.create("configmaps", {"metadata": {"name": "first"}})
-    eventually(lambda: len(asked) >= width, "the first containers")
-    ns.create("configmaps", {"metadata": {"name": "second"}})
-    eventually(lambda: "queue" in waits(ns, "ordinary") and "queue" in waits(ns, "doomed"), "a queue")
+    hung, (doomed, _) = queue_behind_hung_containers(ns, asked, "doomed", "ordinary")
     api.call("DELETE", f"{ns.path}/pods/doomed")
     ns.start(pod("urgent", priorityClassName="system-node-critical"))
     ns.until("ordinary", condition, "the last pod to be ready", 120)
@@ -291,7 +256,7 @@ def test_a_crowd_of_containers_starts_a_few_at_a_time_and_hung_ones_stop_no_othe
 def test_a_crowd_of_resizes_goes_a_few_at_a_time_and_hung_ones_stop_no_other(kubelet, ns, undo):
     asked, freed = hang_calls(kubelet, undo, "UpdateContainerResources")
     small, large = ({"requests": {"memory": "8Mi"}, "limits": {"memory": size}} for size in ("32Mi", "48Mi"))
-    names = [f"p{number}" for number in range(4 * (2 * os.cpu_count() + 2))]
+    names = [f"p{number}" for number in range(4 * WIDTH)]
     for name in names:
         ns.create("pods", pod(name, container(resources=small)))
     before = [ns.until(name, condition, "the pod to be ready", 120) for name in names]

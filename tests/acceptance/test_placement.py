@@ -25,6 +25,7 @@ from hardware_steps import (
 )
 from kube import Kubelet, condition, container, pod
 from machine import containers, cri, eventually, identities, kill_container, restart, restarted
+from queues import hang_calls, queue_behind_hung_containers
 
 pytest_plugins = ["restore"]
 ALL = set(range(os.cpu_count()))
@@ -66,6 +67,23 @@ def test_a_guaranteed_pod_has_a_cpu_to_itself_while_it_runs(ns, kubelet, undo):
     assert b"kubelet_cpu_manager_exclusive_cpu_allocation_count 1\n" in kubelet.request("/metrics")[1]
     remove(ns, "owner")
     eventually(lambda: cpus_of(ns, "sharer") == ALL, "the CPU to be shared again")
+
+
+@pytest.mark.beyond
+def test_a_container_that_waited_in_the_queue_starts_clear_of_cpus_taken_meanwhile(ns, kubelet, undo):
+    begin_static(kubelet, undo)
+    asked, freed = hang_calls(
+        kubelet, undo, "CreateContainer", b"hung-", **STATIC | {"cpuManagerReconcilePeriod": "1h"}
+    )
+    hung, _ = queue_behind_hung_containers(ns, asked, "sharer")
+    uid = ns.create("pods", guaranteed("owner"))["metadata"]["uid"]
+    eventually(lambda: uid in POLICY_FILES[0].read_text(), "the CPU to be taken")
+    assert not any(b"sharer" in request for request in asked)
+    freed.set()
+    for name in ("sharer", "owner"):
+        ns.until(name, condition, "the pod to be ready", 120)
+    assert cpus_of(ns, "sharer") == ALL - cpus_of(ns, "owner")
+    remove(ns, "owner", "sharer", *(item["metadata"]["name"] for item in hung))
 
 
 def pod_cgroup_files(uid, name):

@@ -272,6 +272,7 @@ class Starter:
         return {"pod_sandbox_id": run.sandbox.id, "config": config, "sandbox_config": sandbox_config}
 
     async def _create(self, run: Run, request: Json) -> str:
+        self._parts.resources.amend_limits(run.pod, run.container, request["config"]["linux"]["resources"])
         try:
             identity: str = (await self._parts.cri.call("CreateContainer", request))["container_id"]
         except (RpcError, ValueError) as error:

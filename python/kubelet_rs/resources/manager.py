@@ -135,7 +135,7 @@ class Resources:
         return self._user_ids.mapping(pod)
 
     async def amend(self, pod: Pod, container: Container, config: Json) -> None:
-        """Add a container's allocations to its CRI ContainerConfig, just before it is created. Raises ResourceError."""
+        """Add a container's devices to its CRI ContainerConfig, and save its allocations. Raises ResourceError."""
         devices = self._devices
         if devices.lacks(pod, container):
             async with devices.locked(pod):
@@ -147,10 +147,9 @@ class Resources:
         if pod["spec"].get("resourceClaims"):
             add_cdi_devices(config, await self._claims.cdi_devices(pod, container))
         await self._placement.flush(uid_of(pod))
-        self.amend_limits(pod, container, config["linux"]["resources"])
 
     def amend_limits(self, pod: Pod, container: Container, resources: Json) -> None:
-        """The part of `amend` that concerns CRI's LinuxContainerResources, for a resize."""
+        """Edits CRI's LinuxContainerResources. Call it just before they are sent: any new pod may take shared CPUs."""
         self._placement.confine(uid_of(pod), container["name"], resources)
 
     def resize_obstacle(self, pod: Pod, resized: Pod) -> str:

@@ -118,6 +118,7 @@ class Host:
         (container,) = (each for each in spec.get("initContainers", []) + spec["containers"] if each["name"] == name)
         linux = {"resources": {"cpu_quota": 100_000}, "security_context": {"namespace_options": {}}}
         await self.resources.amend(pod, container, config := {"linux": linux, "envs": [], **given})
+        self.resources.amend_limits(pod, container, config["linux"]["resources"])
         return config
 
     async def ask(self, method, **request):
