@@ -1,4 +1,4 @@
-"""Resize, and then start again, the containers of nine in ten real pods at once, and give how the node fares.
+"""Resize, start again and then delete nine in ten real pods at once, and give how the node fares.
 
 The simulator's calls take no time, so it cannot show what a crowd of them does to a real runtime. The kubelet is away
 until all the work is waiting: containerd reports exits one after the other, which would spread the starts out.
@@ -6,6 +6,7 @@ until all the work is waiting: containerd reports exits one after the other, whi
 
 import argparse
 import collections
+import itertools
 import json
 import os
 import signal
@@ -16,8 +17,7 @@ from pathlib import Path
 
 import grpc
 from kube import CRI_SOCKET, Api, Kubelet, PodLog, condition, pids_with, pod, wait_for
-from machine import LEASE_PATH
-from measure import PODS, ready
+from measure import LEASES, PODS, follow, ready
 from protobuf_reference import message_class
 from turns import fill
 
@@ -50,7 +50,7 @@ def resize(victims, _):
     patch = json.dumps({"spec": {"containers": [{"name": "main", "resources": {"limits": {"memory": LIMIT}}}]}})
     command = ["kubectl", "patch", "pod", *victims, "--subresource=resize", "--patch", patch]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return lambda item: status(item).get("resources", {}).get("limits", {}).get("memory") == LIMIT
+    return lambda _, item: status(item).get("resources", {}).get("limits", {}).get("memory") == LIMIT
 
 
 def restart(victims, spared):
@@ -58,27 +58,31 @@ def restart(victims, spared):
     for name in victims:
         os.kill(processes[name], signal.SIGKILL)
     wait_for(lambda: count_running() == len(spared), "the runtime to report the exits", 600, every=2)
-    return lambda item: condition(item) and status(item)["restartCount"]
+    return lambda _, item: condition(item) and status(item)["restartCount"]
+
+
+def delete(victims, _):
+    subprocess.run(["kubectl", "delete", "pod", "--wait=false", *victims], check=True, stdout=subprocess.DEVNULL)
+    return gone
+
+
+def gone(kind, _):
+    return kind == "DELETED"
 
 
 def status(item):
     return item["status"]["containerStatuses"][0]
 
 
-def follow(api, log, victims, is_done, deadline):
-    """When each pod was done, and the longest time between leases."""
-    done, renewed, renewed_at, gap = {}, None, time.monotonic(), 0
+def times_done(log, victims, is_done, deadline):
+    done = {}
     while len(done) < len(victims) and time.monotonic() < deadline:
         time.sleep(0.5)
-        latest, now = api.get(LEASE_PATH)["spec"]["renewTime"], time.monotonic()
-        gap = max(gap, now - renewed_at)
-        if latest != renewed:
-            renewed, renewed_at = latest, now
         for name in victims - done.keys():
-            at, _, item = log.seen[name][-1]
-            if is_done(item):
+            at, kind, item = log.seen[name][-1]
+            if is_done(kind, item):
                 done[name] = at
-    return list(done.values()), gap
+    return list(done.values())
 
 
 def count_warnings(api):
@@ -88,28 +92,29 @@ def count_warnings(api):
     return found
 
 
-def measure(crowd, api, log, kubelet, names, patience):
+def measure(crowd, api, log, leases, kubelet, names, patience):
     spared = names[::10]
     victims = set(names).difference(spared)
     kubelet.stop()
     is_done, warnings, began = crowd(victims, spared), count_warnings(api), time.monotonic()
     kubelet.start()
     api.call("POST", PODS, pod("critical", priorityClassName="system-node-critical"))
-    done, gap = follow(api, log, victims, is_done, began + patience)
+    done = times_done(log, victims, is_done, began + patience)
+    renewals = [began, *(at for at, _ in leases if at > began), time.monotonic()]
     row = {
         "crowd": crowd.__name__,
         "not_done": len(victims) - len(done),
         "median_s": round(statistics.median(done) - began, 1) if done else None,
         "last_s": round(max(done) - began, 1) if done else None,
         "new_critical_pod_s": round(log.first("critical", ready, patience) - began, 1),
-        "lease_gap_s": round(gap, 1),
+        "lease_gap_s": round(max(later - at for at, later in itertools.pairwise(renewals)), 1),
         "others_made_unready": sum(
             any(at > began and not condition(item) for at, _, item in log.seen[name]) for name in spared
         ),
         "warnings": count_warnings(api) - warnings,
     }
     api.call("DELETE", f"{PODS}/critical")
-    log.first("critical", lambda kind, _: kind == "DELETED", patience)
+    log.first("critical", gone, patience)
     del log.seen["critical"]
     return row
 
@@ -121,12 +126,12 @@ def main():
     parser.add_argument("--patience", type=int, default=600, help="seconds for each crowd")
     options = parser.parse_args()
     api, kubelet = Api(), Kubelet(options.kubelet)
-    log = PodLog(api, "default")
+    log, leases = PodLog(api, "default"), follow(api, LEASES)
     kubelet.start()
     fill(api, log, options.pods)
     names = [f"service-{index}" for index in range(options.pods)]
-    for crowd in (resize, restart):
-        print(json.dumps(measure(crowd, api, log, kubelet, names, options.patience)), flush=True)
+    for crowd in (resize, restart, delete):
+        print(json.dumps(measure(crowd, api, log, leases, kubelet, names, options.patience)), flush=True)
     kubelet.stop()
 
 
