@@ -120,17 +120,19 @@ def measure(crowd, api, log, leases, kubelet, names, patience):
 
 
 def main():
+    crowds = (resize, restart, delete)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kubelet", required=True)
     parser.add_argument("--pods", type=int, default=750)
     parser.add_argument("--patience", type=int, default=600, help="seconds for each crowd")
+    parser.add_argument("--skip", nargs="+", default=[], choices=[crowd.__name__ for crowd in crowds])
     options = parser.parse_args()
     api, kubelet = Api(), Kubelet(options.kubelet)
     log, leases = PodLog(api, "default"), follow(api, LEASES)
     kubelet.start()
     fill(api, log, options.pods)
     names = [f"service-{index}" for index in range(options.pods)]
-    for crowd in (resize, restart, delete):
+    for crowd in (each for each in crowds if each.__name__ not in options.skip):
         print(json.dumps(measure(crowd, api, log, leases, kubelet, names, options.patience)), flush=True)
     kubelet.stop()
 
