@@ -9,6 +9,7 @@ import collections
 import itertools
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ from protobuf_reference import message_class
 from turns import fill
 
 WARNINGS = "/api/v1/namespaces/default/events?fieldSelector=type=Warning"
+ADDRESS_OR_ID = re.compile(r"\d+(\.\d+){3}(:\d+)?|[0-9a-f]{64}")
 RUNNING = 1
 LIMIT = "80Mi"
 
@@ -86,9 +88,10 @@ def times_done(log, victims, is_done, deadline):
 
 
 def count_warnings(api):
+    """By their text, less what tells one pod from another."""
     found = collections.Counter()
     for each in api.get(WARNINGS)["items"]:
-        found[each["reason"]] += each["count"]
+        found[f"{each['reason']}: {ADDRESS_OR_ID.sub('*', each['message'])}"] += each["count"]
     return found
 
 
