@@ -5,7 +5,7 @@ import contextlib
 import functools
 import ipaddress
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import cast
 
 import aiohappyeyeballs
@@ -15,7 +15,6 @@ from kubelet_rs._native import ReplyError, ReplyParser
 from kubelet_rs.probes.http import Redirects, Reply, Request
 from kubelet_rs.probes.http2 import Http2Exchange
 from kubelet_rs.support.threads import in_own_thread
-from kubelet_rs.support.yielding import pace
 from kubelet_rs.transport.tls import TlsLayer, set_key_exchanges
 
 _SLICE = 0.2
@@ -71,6 +70,7 @@ def _trusting_context(*protocols: bytes) -> SSL.Context:
     return context
 
 
+@functools.lru_cache(4096)
 def _as_address(host: str) -> str | None:
     try:
         return str(ipaddress.ip_address(host))
@@ -87,18 +87,20 @@ def _look_up(host: str) -> list[str]:
 
 async def _addresses(host: str) -> list[str]:
     """Each name has a thread. In the event loop's few, one pod's dead name server would fail others' probes."""
-    if address := _as_address(host):
-        return [address]
     if host not in _lookups:
         _lookups[host] = asyncio.create_task(in_own_thread(_look_up, host), name="probes/lookup")
         _lookups[host].add_done_callback(lambda _: _lookups.pop(host))
     return await asyncio.shield(_lookups[host])
 
 
-async def _dial(host: str, port: int) -> socket.socket:
+async def _dial(host: str, port: int, protocol: asyncio.Protocol) -> asyncio.Transport:
+    loop = asyncio.get_running_loop()
+    if address := _as_address(host):
+        return (await loop.create_connection(lambda: protocol, address, port))[0]
     kinds = {address: socket.AF_INET6 if ":" in address else socket.AF_INET for address in await _addresses(host)}
     targets = [(family, socket.SOCK_STREAM, 0, "", (address, port)) for address, family in kinds.items()]
-    return await aiohappyeyeballs.start_connection(targets, happy_eyeballs_delay=_NEXT_ADDRESS)
+    winner = await aiohappyeyeballs.start_connection(targets, happy_eyeballs_delay=_NEXT_ADDRESS)
+    return (await loop.create_connection(lambda: protocol, sock=winner))[0]
 
 
 class _Link(asyncio.Protocol):
@@ -108,6 +110,8 @@ class _Link(asyncio.Protocol):
         """None until the handshake is over."""
         self.is_http2 = False
         self.settled = asyncio.Event()
+        self.take: Callable[[bytes], None] = self.reader.feed_data
+        self.closing: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport, self.is_http2 = cast(asyncio.Transport, transport), transport.get_extra_info("alpn") == b"h2"
@@ -115,9 +119,11 @@ class _Link(asyncio.Protocol):
         self.settled.set()
 
     def data_received(self, data: bytes) -> None:
-        self.reader.feed_data(data)
+        self.take(data)
 
     def connection_lost(self, error: Exception | None) -> None:
+        if self.closing:
+            self.closing.cancel()
         if error:
             self.reader.set_exception(error)
         else:
@@ -128,24 +134,36 @@ class _Link(asyncio.Protocol):
 @contextlib.asynccontextmanager
 async def connected(
     host: str, port: int, tls: SSL.Context | None = None
-) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.Transport, bool]]:
-    """Also whether the server chose HTTP/2. It is closed in good order: servers log a reset, and some die of it."""
+) -> AsyncIterator[tuple[_Link, asyncio.Transport]]:
+    """It is closed in good order: servers log a reset, and some die of it."""
     loop, link = asyncio.get_running_loop(), _Link()
     protocol = TlsLayer(tls, link, "" if _as_address(host) else host.rstrip(".")) if tls else link
-    plain, _ = await loop.create_connection(lambda: protocol, sock=await _dial(host, port))
+    plain = await _dial(host, port, protocol)
     try:
         await link.settled.wait()
         if not link.transport:
             raise link.reader.exception() or ReplyError("EOF")
-        yield link.reader, link.transport, link.is_http2
+        yield link, link.transport
     finally:
         (link.transport or plain).close()
-        loop.call_later(_CLOSING, plain.abort)
+        link.closing = loop.call_later(_CLOSING, plain.abort)
 
 
 class _Http1Exchange:
-    def __init__(self) -> None:
-        self._parser = ReplyParser()
+    """It parses in the socket's callback, so a reply that comes in many pieces wakes its task only once."""
+
+    def __init__(self, link: _Link) -> None:
+        self._parser, self._reader, link.take = ReplyParser(), link.reader, self._take
+        self._outcome: Reply | ReplyError | None = None
+
+    def _take(self, data: bytes) -> None:
+        if self._outcome is None:
+            try:
+                self._outcome = Reply(*parts) if (parts := self._parser.feed(data)) else None
+            except ReplyError as error:
+                self._outcome = error
+            if self._outcome is not None:
+                self._reader.feed_eof()
 
     def broken_off(self, why: str) -> Reply | None:
         parts = self._parser.broken_off(why)
@@ -153,9 +171,11 @@ class _Http1Exchange:
 
     async def run(self, request: Request, reader: asyncio.StreamReader, writer: asyncio.WriteTransport) -> Reply:
         writer.write(request.encode())
-        while not (parts := self._parser.feed(await reader.read(1 << 16))):
-            await pace()
-        return Reply(*parts)
+        while self._outcome is None:
+            self._take(await reader.read(1 << 16))
+        if isinstance(self._outcome, ReplyError):
+            raise self._outcome
+        return self._outcome
 
 
 class Fetch:
@@ -181,10 +201,10 @@ class Fetch:
 
     async def _ask(self, request: Request) -> Reply:
         tls = _trusting_context(*self._protocols) if request.scheme == "https" else None
-        async with connected(request.host, request.port, tls) as (reader, writer, is_http2):
-            exchange = self._exchange = Http2Exchange() if is_http2 else _Http1Exchange()
+        async with connected(request.host, request.port, tls) as (link, writer):
+            exchange = self._exchange = Http2Exchange() if link.is_http2 else _Http1Exchange(link)
             try:
-                return await exchange.run(request, reader, writer)
+                return await exchange.run(request, link.reader, writer)
             except (OSError, ReplyError) as error:
                 if reply := exchange.broken_off(str(error)):
                     return reply

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from kubelet_rs._native import ReplyError, ReplyParser
 from kubelet_rs.probes.http import Reply
 from kubelet_rs.server.calls import TOKEN_SUBPROTOCOL, Call, HttpError, offered_subprotocols
+from kubelet_rs.server.runtime_stream import left_unread
 
 _CONNECT_TIMEOUT = 30.0
 _PASSED_ON = (
@@ -77,6 +78,8 @@ class RuntimeEnd(_End):
             self._parse(data)
 
     def connection_lost(self, error: Exception | None) -> None:
+        for data in left_unread(self.transport, error):
+            self.data_received(data)
         super().connection_lost(error)
         self._parse(b"")
 

@@ -9,9 +9,9 @@ from kubelet_rs.model.views import PodIndex, PodView
 from kubelet_rs.server.calls import JSON, Call, HttpError, Route, parse_bool
 from kubelet_rs.server.exposition import CONTENT_TYPE
 from kubelet_rs.stats.series import choose_families
-from kubelet_rs.support import metrics
+from kubelet_rs.support import json, metrics
 from kubelet_rs.support.json_lists import json_pieces
-from kubelet_rs.support.yielding import batches, paced
+from kubelet_rs.support.yielding import paced
 
 _Page = bytes | Iterable[bytes]
 
@@ -41,7 +41,7 @@ def _as_running(view: PodView) -> Pod | None:
 
 def _list_route(path: str, index: PodIndex, item: Callable[[PodView], Pod | None], rights: tuple[str, ...]) -> Route:
     async def serve(call: Call) -> None:
-        items = batches([shown async for view in paced(list(index.all())) if (shown := item(view))])
+        items = map(json.dumps, [shown async for view in paced(list(index.all())) if (shown := item(view))])
         await call.send_pieces(
             json_pieces({"kind": "PodList", "apiVersion": "v1", "metadata": {}}, "items", items), JSON
         )

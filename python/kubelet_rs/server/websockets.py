@@ -8,9 +8,9 @@ import contextlib
 from collections.abc import AsyncIterator, Coroutine, Sequence
 
 from kubelet_rs.generated.meta import Status
-from kubelet_rs.server.bulk_reader import BulkReader
 from kubelet_rs.server.calls import Call, HttpError, is_websocket, offered_subprotocols
 from kubelet_rs.server.framework import WebSocketResponse
+from kubelet_rs.server.runtime_stream import RuntimeStream
 from kubelet_rs.server.spdy import SpdyClient
 from kubelet_rs.server.splice import upgraded
 from kubelet_rs.support import json, metrics
@@ -41,30 +41,21 @@ def is_tunnel(call: Call) -> bool:
     return is_websocket(call.request) and _TUNNEL in offered_subprotocols(call.request)
 
 
-class _ReadsToTheEnd(asyncio.StreamReaderProtocol):
-    """A command that exits with input unread resets the connection. What came before that still counts."""
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(None)
-
-
 @contextlib.asynccontextmanager
 async def _bridge(
     call: Call, subprotocol: str, location: str, runtime_protocol: str
-) -> AsyncIterator[tuple[WebSocketResponse, BulkReader, asyncio.StreamWriter]]:
+) -> AsyncIterator[tuple[WebSocketResponse, RuntimeStream]]:
     """The client gets its upgrade only once the runtime has agreed to ours."""
     client = WebSocketResponse(protocols=[subprotocol], compress=False, max_msg_size=_MAX_MESSAGE)
     if not client.can_prepare(call.request).ok:
         raise HttpError(400, "the WebSocket handshake is not valid")
     headers = [("Connection", "Upgrade"), ("Upgrade", "SPDY/3.1"), ("X-Stream-Protocol-Version", runtime_protocol)]
     async with upgraded(location, "POST", headers) as runtime:
-        protocol = _ReadsToTheEnd(reader := BulkReader())
-        runtime.hand_over(protocol)
-        writer = asyncio.StreamWriter(runtime.transport, protocol, reader, asyncio.get_running_loop())
+        runtime.hand_over(stream := RuntimeStream())
         call.response = client
         call.connection.lift_size_limit()
         await client.prepare(call.request)
-        yield client, reader, writer
+        yield client, stream
 
 
 async def _messages(client: WebSocketResponse) -> AsyncIterator[bytes]:
@@ -87,16 +78,15 @@ async def _until_either_ends(*directions: Coroutine[None, None, None]) -> None:
 async def translate(call: Call, subresource: str, location: str, stream_types: Sequence[str]) -> None:
     """`stream_types` are those of stdin, stdout, stderr and resize that the runtime expects."""
     _requests.labels(subresource).inc()
-    async with _bridge(call, _V5, location, "v4.channel.k8s.io") as (client, reader, writer):
-        runtime = SpdyClient(reader, writer, ["error", *stream_types])
+    async with _bridge(call, _V5, location, "v4.channel.k8s.io") as (client, stream):
+        runtime = SpdyClient(stream, ["error", *stream_types])
 
         async def upwards() -> None:
             async for message in _messages(client):
-                with contextlib.suppress(ConnectionError):  # the command has ended, and its status is on the way
-                    if len(message) == 2 and message[0] == _CLOSE and message[1] < len(_CHANNELS):
-                        await runtime.send(_CHANNELS[message[1]], b"", last=True)
-                    elif message and message[0] < len(_CHANNELS):
-                        await runtime.send(_CHANNELS[message[0]], message[1:])
+                if len(message) == 2 and message[0] == _CLOSE and message[1] < len(_CHANNELS):
+                    await runtime.send(_CHANNELS[message[1]], b"", last=True)
+                elif message and message[0] < len(_CHANNELS):
+                    await runtime.send(_CHANNELS[message[0]], message[1:])
 
         async def downwards() -> None:
             first_output = next(name for name in _CHANNELS[1:] if name in (*stream_types, "error"))
@@ -116,17 +106,15 @@ async def translate(call: Call, subresource: str, location: str, stream_types: S
 async def tunnel(call: Call, location: str) -> None:
     """The messages are the bytes of a SPDY connection, which are not parsed."""
     _requests.labels("portforward").inc()
-    async with _bridge(call, _TUNNEL, location, _TUNNEL.partition("+")[2]) as (client, reader, writer):
+    async with _bridge(call, _TUNNEL, location, _TUNNEL.partition("+")[2]) as (client, stream):
 
         async def upwards() -> None:
             async for message in _messages(client):
-                if not writer.is_closing():
-                    writer.write(message)
-                    with contextlib.suppress(ConnectionError):
-                        await writer.drain()
+                stream.write(message)
+                await stream.drain()
 
         async def downwards() -> None:
-            while data := await reader.read_bulk():
+            while data := await stream.read():
                 await client.send_bytes(data)
             await call.connection.delivered()
 

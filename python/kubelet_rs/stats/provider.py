@@ -134,7 +134,7 @@ class Stats:
 
     # Routes.
 
-    async def _summary(self, full: bool, finish: Callable[[NodeStats, Iterator[list[bytes]]], T]) -> T:
+    async def _summary(self, full: bool, finish: Callable[[NodeStats, Iterator[bytes]], T]) -> T:
         entries = await self._targets()
         work: list[Coroutine[Any, Any, None]] = []
         if full:
@@ -147,19 +147,20 @@ class Stats:
             node = self._node_stats.summary(_now(), full=full)
             layers = node.get("runtime", {}).get("containerFs", NO_FILE_SYSTEM)
             disks = FileSystems(node.get("fs", NO_FILE_SYSTEM), layers) if full else None
-            return finish(node, (summarize_pods(some, swept, unseen, _now(), disks) for some in batches(entries)))
+            pods = (pod for some in batches(entries) for pod in summarize_pods(some, swept, unseen, _now(), disks))
+            return finish(node, pods)
 
         return await self._in_thread(write)
 
     async def summary(self, only_cpu_and_memory: bool = False) -> Summary:
         return await self._summary(
             not only_cpu_and_memory,
-            lambda node, pods: {"node": node, "pods": [json.loads(pod) for some in pods for pod in some]},
+            lambda node, pods: {"node": node, "pods": list(map(json.loads, pods))},
         )
 
     async def summary_json(self, only_cpu_and_memory: bool = False) -> Iterable[bytes]:
-        def write(node: NodeStats, pods: Iterator[list[bytes]]) -> Iterable[bytes]:
-            return list(json_pieces({"node": node}, "pods", pods, b",".join))
+        def write(node: NodeStats, pods: Iterator[bytes]) -> Iterable[bytes]:
+            return list(json_pieces({"node": node}, "pods", pods))
 
         full = not only_cpu_and_memory
         return await self._long_pages.call(("summary", full), lambda: self._summary(full, write))

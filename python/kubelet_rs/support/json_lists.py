@@ -1,27 +1,19 @@
 """JSON with a long list in it, a piece at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping
 
 from kubelet_rs.support import json
 
-T = TypeVar("T")
+PIECE = 128 << 10
 
 
-def _encoded(items: Sequence[object]) -> bytes:
-    return json.dumps(items)[1:-1]
-
-
-def json_pieces(
-    fields: Mapping[str, object],
-    key: str,
-    lists: Iterable[Sequence[T]],
-    encode: Callable[[Sequence[T]], bytes] = _encoded,
-) -> Iterator[bytes]:
-    """An object of `fields`, and last under `key` all the lists as one. `encode` gives a list without its brackets."""
-    yield json.dumps({**fields, key: []})[:-2]
-    separator = b""
-    for items in filter(None, lists):
-        yield separator + encode(items)
-        separator = b","
-    yield b"]}"
+def json_pieces(fields: Mapping[str, object], key: str, items: Iterable[bytes]) -> Iterator[bytes]:
+    """An object of `fields`, and last under `key` the list of `items`. A piece ends once it has PIECE bytes."""
+    parts, size, separator = [json.dumps({**fields, key: []})[:-2]], 0, b""
+    for item in items:
+        parts += separator, item
+        size, separator = size + len(item), b","
+        if size >= PIECE:
+            yield b"".join(parts)
+            parts, size = [], 0
+    yield b"".join([*parts, b"]}"])

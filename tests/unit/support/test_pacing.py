@@ -9,9 +9,8 @@ import pytest
 from harness.loop_turns import steps_of
 from kubelet_rs.support import yielding
 from kubelet_rs.support.barrier import Barrier
-from kubelet_rs.support.json_lists import json_pieces
+from kubelet_rs.support.json_lists import PIECE, json_pieces
 from kubelet_rs.support.tasks import Waker
-from kubelet_rs.support.yielding import batches
 
 
 async def test_a_herd_wakes_in_order_and_a_few_at_a_time():
@@ -53,8 +52,9 @@ async def test_nobody_goes_until_the_last_hold_has_ended():
 
 @pytest.mark.parametrize("count", [0, 1, 256, 257, 1000])
 def test_the_pieces_of_a_list_are_one_json_value(count):
-    items = [{"n": number} for number in range(count)]
-    pieces = json_pieces({"kind": "List"}, "items", [[], *batches(items), []])
+    items = [{"n": number, "note": "x" * 1000} for number in range(count)]
+    pieces = list(json_pieces({"kind": "List"}, "items", (json.dumps(item).encode() for item in items)))
+    assert max(map(len, pieces)) < PIECE + 2000
     assert json.loads(b"".join(pieces)) == {"kind": "List", "items": items}
 
 
