@@ -6,6 +6,7 @@ import functools
 import math
 import re
 import time
+import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol, TypeVar, cast
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ from kubelet_rs.generated.meta import DeleteOptions, Status
 from kubelet_rs.model.api import Json
 from kubelet_rs.support import json, metrics
 from kubelet_rs.support.backoff import Backoff, TokenBucket, jitter
+from kubelet_rs.support.threads import in_thread
 from kubelet_rs.support.yielding import paced_reply
 from kubelet_rs.transport.exchange import Headers, Reply, Request, TransportError
 from kubelet_rs.transport.pool import Pool
@@ -26,6 +28,8 @@ TIMEOUT = 30.0
 _ATTEMPTS = 10
 _MAX_BODY = 1 << 30
 _JSON = "application/json"
+_WHOLE = ("accept", _JSON)
+_ONLY_METADATA = ("accept", f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}")
 _PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
     "merge": "application/merge-patch+json",
@@ -123,6 +127,17 @@ async def despite_authorizer_lag(request: Callable[[], Awaitable[T]]) -> T:
     return await request()
 
 
+def _unpacked(data: bytes) -> bytes:
+    unpacker = zlib.decompressobj(16 + zlib.MAX_WBITS)
+    try:
+        body = unpacker.decompress(data, _MAX_BODY)
+    except zlib.error as error:
+        raise TransportError(f"the reply cannot be unpacked: {error}") from None
+    if not unpacker.eof:
+        raise TransportError("the reply cannot be unpacked: it is cut short, or too large")
+    return body
+
+
 async def _read_body(reply: Reply, sink: Sink | None) -> bytes:
     parts, size = [], 0
     while data := await reply.read():
@@ -133,52 +148,56 @@ async def _read_body(reply: Reply, sink: Sink | None) -> bytes:
         size += len(data)
         if size > _MAX_BODY:
             raise TransportError("the reply is too large")
-    return b"".join(parts)
+    body = b"".join(parts)
+    return await in_thread(_unpacked, body) if reply.headers.get(b"content-encoding") == b"gzip" else body
 
 
 class ApiClient:
     """Every call raises ApiError. `timeout` starts after the wait for the rate limit.
 
-    An `urgent` request skips that limit, and is first in line for a connection. Without `parse`, the result is empty.
+    An `urgent` request skips that limit, and is first in line for a connection.
+    Without `whole`, the server is asked to send only the object's metadata.
     """
 
-    def __init__(self, url: str, pool: Pool, credentials: Credentials, limit: TokenBucket, headers: Headers) -> None:
+    def __init__(
+        self, url: str, pool: Pool, credentials: Credentials, limit: TokenBucket, headers: Headers, *, gzip: bool
+    ) -> None:
         parts = urlsplit(url)
         self._host, self._prefix = parts.netloc.rpartition("@")[2], parts.path.rstrip("/")
         self._pool, self._credentials, self._limit = pool, credentials, limit
-        self._headers = (*headers, ("accept", _JSON))
+        self._headers, self._encoding = headers, ("accept-encoding", "gzip" if gzip else "identity")
         for method, statuses in _ROUTINE_REFUSALS.items():
             for status in statuses:
                 _requests_of(status, self._host, method)
 
-    async def get(self, path: ApiPath[T], *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True) -> T:
+    async def get(self, path: ApiPath[T], *, timeout: float = TIMEOUT, urgent: bool = False, whole: bool = True) -> T:
         """One object. For a collection there is `watch.list_all`."""
-        return cast(T, await self._call(self._request("GET", path, urgent=urgent), timeout, parse))
+        return cast(T, await self._call(self._request("GET", path, urgent=urgent), timeout, whole))
 
     async def version(self) -> Json:
         """The API server's `major`, `minor` and so on."""
         return await parse_object(
-            await self._fetch(Request("GET", f"{self._prefix}/version", self._headers, urgent=True), TIMEOUT)
+            await self._fetch(Request("GET", f"{self._prefix}/version", (*self._headers, _WHOLE), urgent=True), TIMEOUT)
         )
 
     async def list_page(self, path: ApiPath[T], *, timeout: float, rate_limited: bool) -> Json:
         """Lists come by the hundred after an outage, so even one that skips the rate limit is not urgent."""
-        request = self._request("GET", path)
+        request = self._request("GET", path).with_headers(_WHOLE, self._encoding)
         return api_object(await parse_object(await self._fetch(request, timeout, rate_limited=rate_limited)))
 
     async def post(
-        self, path: ApiPath[T], body: T, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
+        self, path: ApiPath[T], body: T, *, timeout: float = TIMEOUT, urgent: bool = False, whole: bool = True
     ) -> T:
-        return cast(T, await self._call(self._request("POST", path, body, urgent=urgent), timeout, parse))
+        return cast(T, await self._call(self._request("POST", path, body, urgent=urgent), timeout, whole))
 
     async def post_ahead(self, path: ApiPath[T], body: T) -> T:
         """Within the rate limit, but before the other requests that wait for it."""
-        return cast(T, await self._call(self._request("POST", path, body), TIMEOUT, parse=True, ahead=True))
+        return cast(T, await self._call(self._request("POST", path, body), TIMEOUT, whole=True, ahead=True))
 
     async def put(
-        self, path: ApiPath[T], body: T, *, timeout: float = TIMEOUT, urgent: bool = False, parse: bool = True
+        self, path: ApiPath[T], body: T, *, timeout: float = TIMEOUT, urgent: bool = False, whole: bool = True
     ) -> T:
-        return cast(T, await self._call(self._request("PUT", path, body, urgent=urgent), timeout, parse))
+        return cast(T, await self._call(self._request("PUT", path, body, urgent=urgent), timeout, whole))
 
     async def patch(
         self,
@@ -188,10 +207,10 @@ class ApiClient:
         kind: Literal["strategic", "merge", "json"] = "strategic",
         timeout: float = TIMEOUT,
         urgent: bool = False,
-        parse: bool = True,
+        whole: bool = True,
     ) -> T:
         request = self._request("PATCH", path, body, _PATCH_TYPES[kind], urgent=urgent)
-        return cast(T, await self._call(request, timeout, parse))
+        return cast(T, await self._call(request, timeout, whole))
 
     async def delete(
         self,
@@ -200,13 +219,14 @@ class ApiClient:
         *,
         timeout: float = TIMEOUT,
         urgent: bool = False,
-        parse: bool = True,
+        whole: bool = True,
     ) -> T:
-        return cast(T, await self._call(self._request("DELETE", path, body, urgent=urgent), timeout, parse))
+        return cast(T, await self._call(self._request("DELETE", path, body, urgent=urgent), timeout, whole))
 
     async def stream(self, path: ApiPath[T], sink: Sink, *, timeout: float) -> None:
         """GET, handing the body to `sink` as it comes. An exception from `sink` ends the request and is raised here."""
-        await paced_reply(self._send(dataclasses.replace(self._request("GET", path), endless=True), timeout, sink))
+        request = dataclasses.replace(self._request("GET", path).with_headers(_WHOLE), endless=True)
+        await paced_reply(self._send(request, timeout, sink))
 
     def heartbeat_timed_out(self) -> None:
         """The other connections may hang too."""
@@ -222,11 +242,9 @@ class ApiClient:
         headers = (*self._headers, ("content-type", content_type)) if data else self._headers
         return Request(method, target, headers, data, urgent)
 
-    async def _call(self, request: Request, timeout: float, parse: bool, *, ahead: bool = False) -> Json:
-        reply = await self._fetch(request, timeout, ahead=ahead)
-        if not parse and reply.startswith(b"{") and b'"metadata"' in reply:  # a gateway's 200 is not the server's yes
-            return {}
-        return api_object(await parse_object(reply))
+    async def _call(self, request: Request, timeout: float, whole: bool, *, ahead: bool = False) -> Json:
+        request = request.with_headers(_WHOLE if whole else _ONLY_METADATA)
+        return api_object(await parse_object(await self._fetch(request, timeout, ahead=ahead)))
 
     async def _fetch(
         self, request: Request, timeout: float, *, rate_limited: bool = True, ahead: bool = False
@@ -248,8 +266,8 @@ class ApiClient:
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
                     token = await self._credentials.token()
-                    headers = (*request.headers, ("authorization", f"Bearer {token}")) if token else request.headers
-                    async with self._pool.send(dataclasses.replace(request, headers=headers)) as reply:
+                    signed = request.with_headers(("authorization", f"Bearer {token}")) if token else request
+                    async with self._pool.send(signed) as reply:
                         body = await _read_body(reply, sink)
             except (TransportError, TimeoutError) as error:
                 _requests_of("<error>", self._host, request.method).inc()
@@ -263,8 +281,9 @@ class ApiClient:
                 return body
             if reply.status == 401:
                 self._credentials.rejected(token)
-            busy = (reply.status == 429 or reply.status >= 500) and reply.retry_after.isdecimal()
-            wait = jitter(float(reply.retry_after)) if busy and attempts < _ATTEMPTS else math.inf
+            retry_after = reply.headers.get(b"retry-after", b"")
+            busy = (reply.status == 429 or reply.status >= 500) and retry_after.isdigit()
+            wait = jitter(float(retry_after)) if busy and attempts < _ATTEMPTS else math.inf
             if time.monotonic() + wait >= deadline:
                 # A gateway's page about a bad request may quote its headers.
                 raise await _failure(reply.status, body.replace(token.encode(), b"[token]") if token else body)

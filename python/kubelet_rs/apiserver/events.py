@@ -233,14 +233,14 @@ class EventSink:
         news = {"count": series.count, "lastTimestamp": format_time(series.last), "message": series.message}
         if series.created:
             try:
-                await self._client.patch(ApiPath(Event, name, namespace), news, kind="merge", urgent=True, parse=False)
+                await self._client.patch(ApiPath(Event, name, namespace), news, kind="merge", urgent=True, whole=False)
                 return
             except ApiError as error:
                 if error.status != 404:
                     raise
         try:
             event = event_object(series, self._node, self.node_uid())
-            await self._client.post(ApiPath(Event, namespace=namespace), event, urgent=True, parse=False)
+            await self._client.post(ApiPath(Event, namespace=namespace), event, urgent=True, whole=False)
         except ApiError as error:
             if error.status != 409:  # an earlier attempt did arrive
                 raise

@@ -58,7 +58,7 @@ class Identity:
         # The API server names the owner of our fields after the first word.
         agent = f"kubelet/{config.release.version} (linux/{architecture()}) kubelet-rs"
         headers = (("user-agent", agent), *(kubeconfig.headers if self._secure else ()))
-        self.client = ApiClient(kubeconfig.server, self.pool, self, limit, headers)
+        self.client = ApiClient(kubeconfig.server, self.pool, self, limit, headers, gzip=kubeconfig.compression)
 
     def use(self, pair: bytes) -> None:
         """Present this certificate from now on."""

@@ -92,7 +92,7 @@ async def check_credentials(config: Config, findings: list[Finding]) -> ApiClien
         text = f"the client certificate expires at {format_time(expiry)}"
         findings.append(Finding("warning", "credentials", config.kubeconfig, text, "Set rotateCertificates: true."))
     try:
-        await client.get(ApiPath(Node, config.node_name), timeout=10, parse=False)
+        await client.get(ApiPath(Node, config.node_name), timeout=10, whole=False)
     except ApiError as error:
         if error.status != 404:
             remedy = "The credentials must be this node's: see --hostname-override." if error.status else ""

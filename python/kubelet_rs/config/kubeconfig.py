@@ -49,6 +49,7 @@ class Kubeconfig:
     server: str
     authority: Pem = field(default_factory=Pem)
     insecure: bool = False
+    compression: bool = True
     server_name: str = ""
     proxy_url: str = field(default="", repr=False)
     certificate: Pem = field(default_factory=Pem)
@@ -122,6 +123,7 @@ def _combine(
         server=_url(cluster["server"], f"{in_cluster}.server", ("https", "http")),
         authority=authority,
         insecure=insecure,
+        compression=not cluster.get("disable-compression"),
         server_name=cluster.get("tls-server-name", ""),
         proxy_url=_url(proxy, f"{in_cluster}.proxy-url", ("http", "https", "socks5", "socks5h")) if proxy else "",
         certificate=certificate,

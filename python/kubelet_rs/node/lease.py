@@ -28,11 +28,11 @@ async def _renew(client: ApiClient, name: str, uid: str, seconds: int, timeout: 
     lease: Lease = {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec}
     path = ApiPath(Lease, name, _NAMESPACE)
     try:
-        await client.patch(path, lease, kind="merge", timeout=timeout, urgent=True, parse=False)
+        await client.patch(path, lease, kind="merge", timeout=timeout, urgent=True, whole=False)
     except ApiError as error:
         if error.status != 404:
             raise
-        await client.post(ApiPath(Lease, namespace=_NAMESPACE), lease, timeout=timeout, urgent=True, parse=False)
+        await client.post(ApiPath(Lease, namespace=_NAMESPACE), lease, timeout=timeout, urgent=True, whole=False)
 
 
 async def keep_lease(client: ApiClient, node: NodeView, seconds: int, timeout: float = HEARTBEAT_TIMEOUT) -> None:

@@ -30,20 +30,23 @@ class Request:
     endless: bool = False
     """A watch: it is broken off, not waited for, when its connection is replaced."""
 
+    def with_headers(self, *more: tuple[str, str]) -> "Request":
+        return Request(self.method, self.target, self.headers + more, self.body, self.urgent, self.endless)
+
 
 class Reply:
     """A connection puts in what arrives, and one task takes it out. `on_read` lets the server send more."""
 
     def __init__(self, request: Request, on_read: Callable[["Reply"], None]) -> None:
         self.request, self._on_read = request, on_read
-        self.status, self.retry_after = 0, ""
+        self.status, self.headers = 0, dict[bytes, bytes]()
         self.unread = bytearray()
         self._ended = False
         self._error: TransportError | None = None
         self._news = asyncio.Event()
 
     async def read(self) -> bytes:
-        """More of the body, or nothing at its end. `status` is set by then. Raises TransportError."""
+        """More of the body, or nothing at its end. `status` and `headers` are set by then. Raises TransportError."""
         while not self.unread and not self._ended:
             self._news.clear()
             await self._news.wait()

@@ -97,7 +97,7 @@ class Http1Connection(asyncio.Protocol):
                 match event:
                     case h11.Response():
                         reply.status = event.status_code
-                        reply.retry_after = dict(event.headers).get(b"retry-after", b"").decode("latin-1")
+                        reply.headers = dict(event.headers)
                     case h11.Data():
                         reply.receive(event.data)
                     case h11.EndOfMessage():

@@ -193,9 +193,8 @@ class Http2Connection(asyncio.Protocol):
     def _handle(self, event: h2.events.Event) -> None:
         match event:
             case h2.events.ResponseReceived() if stream := self._streams.get(event.stream_id):
-                headers = dict(event.headers)
-                stream.reply.status = int(headers[b":status"])
-                stream.reply.retry_after = headers.get(b"retry-after", b"").decode("latin-1")
+                stream.reply.headers = dict(event.headers)
+                stream.reply.status = int(stream.reply.headers[b":status"])
             case h2.events.DataReceived() if stream := self._streams.get(event.stream_id):
                 stream.unacknowledged += event.flow_controlled_length
                 stream.reply.receive(event.data)

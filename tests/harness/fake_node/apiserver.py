@@ -148,7 +148,7 @@ class FakeApiServer:
         if status != pod["status"]:
             pod["status"] = status
             self.store(pod)
-        return await self._reply(pod)
+        return await self._reply({"metadata": pod["metadata"]})
 
     async def delete(self, path, options, **_):
         await self._travel()

@@ -1,4 +1,6 @@
 import asyncio
+import gzip
+import json
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -16,7 +18,7 @@ async def test_a_patch_names_its_kind_and_the_reply_loses_its_managed_fields(api
     api.handle = lambda request: request.reply({"metadata": {"name": "a", "managedFields": []}})
     client = api.connect(server=f"{api.url}/prefix/")
     assert await client.patch(at("a").with_options(x=1), {"b": None}, kind="merge") == {"metadata": {"name": "a"}}
-    assert await client.delete(at("a"), parse=False) == {}
+    assert await client.delete(at("a"), whole=False) == {"metadata": {"name": "a"}}
     patch, delete = api.requests
     assert (patch.method, patch.path, patch.query, patch.json) == (
         "PATCH",
@@ -27,6 +29,7 @@ async def test_a_patch_names_its_kind_and_the_reply_loses_its_managed_fields(api
     assert patch.headers["content-type"] == "application/merge-patch+json"
     assert patch.headers["user-agent"].startswith("kubelet/v1.34")
     assert (delete.method, delete.data) == ("DELETE", b"")
+    assert ["as=PartialObjectMetadata" in each.headers["accept"] for each in (patch, delete)] == [False, True]
     labels = f'code="200",host="127.0.0.1:{api.port}",method="PATCH"'
     page = (await metrics.render()).decode()
     assert f"\nrest_client_requests_total{{{labels}}} 1\n" in page
@@ -89,7 +92,7 @@ def test_names_and_selector_values_stay_text():
 async def test_a_gateways_200_does_not_pass_for_a_write(api):
     api.handle = lambda request: request.reply(b"<html>Welcome</html>")
     with pytest.raises(ApiError, match="not a JSON object"):
-        await api.connect().delete(at("x"), parse=False)
+        await api.connect().delete(at("x"), whole=False)
 
 
 async def test_a_refusal_names_its_fields(api):
@@ -115,3 +118,21 @@ async def test_a_body_that_cannot_be_encoded_fails_only_its_request(api):
 @pytest.mark.parametrize(("message", "gone"), [('pods "web" not found', True), ('pod "web" not found', False)])
 def test_admissions_404_from_a_cache_that_lags_does_not_say_that_a_pod_is_gone(message, gone):
     assert (status_error(404, {"reason": "NotFound", "message": message}).status == 404) == gone
+
+
+async def test_a_list_may_come_compressed_unless_the_kubeconfig_says_no(api, monkeypatch):
+    page = {"metadata": {"resourceVersion": "1"}, "items": [{"note": "x" * 3_000_000}]}
+    packed = gzip.compress(json.dumps(page).encode())
+
+    async def listed(body, **kubeconfig):
+        api.handle = lambda request: request.reply(body, headers=[("content-encoding", "gzip")])
+        return await api.connect(**kubeconfig).list_page(ApiPath(Pod), timeout=30, rate_limited=False)
+
+    assert await listed(packed) == await listed(packed, compression=False) == page
+    assert [each.headers["accept-encoding"] for each in api.requests] == ["gzip", "identity"]
+    for damaged in (packed[:-20], packed[:20] + bytes(50) + packed[70:], b"plain text"):
+        with pytest.raises(ApiError, match="cannot be unpacked"):
+            await listed(damaged)
+    monkeypatch.setattr("kubelet_rs.apiserver.client._MAX_BODY", 2 << 20)
+    with pytest.raises(ApiError, match="too large"):
+        await listed(packed)

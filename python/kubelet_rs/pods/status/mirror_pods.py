@@ -120,4 +120,4 @@ class Mirrors:
             "ownerReferences": [owner],
         }
         body: Pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": worker.pod["spec"]}
-        await client.post(ApiPath(Pod, namespace=meta["namespace"]), body, parse=False)
+        await client.post(ApiPath(Pod, namespace=meta["namespace"]), body, whole=False)

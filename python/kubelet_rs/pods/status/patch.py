@@ -1,5 +1,7 @@
 """From the status that we want and the one that the API server has, to a patch that it accepts. Pure."""
 
+from typing import cast
+
 from kubelet_rs.generated.core import ContainerStatus, Pod, PodStatus
 from kubelet_rs.model.api import Json
 from kubelet_rs.model.pods import container_statuses, is_mirror, is_terminal, started_containers
@@ -59,6 +61,15 @@ def _replacing(wanted: object, current: object) -> object:
     if not (isinstance(wanted, dict) and isinstance(current, dict)):
         return wanted
     return dict.fromkeys(current) | {key: _replacing(value, current.get(key)) for key, value in wanted.items()}
+
+
+def after_patch(wanted: PodStatus, current: PodStatus) -> PodStatus:
+    """What `status_patch` makes of `current`, if the API server takes all of it as it is."""
+    ours = wanted.get("conditions", [])
+    taken = {*_OUR_CONDITIONS, *(each["type"] for each in ours)}
+    conditions = [each for each in current.get("conditions", ()) if each["type"] not in taken] + ours
+    kept = {key: value for key, value in current.items() if key not in (*_OUR_FIELDS, "conditions")}
+    return cast(PodStatus, kept | dict(wanted) | ({"conditions": conditions} if conditions else {}))
 
 
 def status_patch(wanted: PodStatus, current: PodStatus) -> Json | None:

@@ -16,7 +16,7 @@ from kubelet_rs.generated.core import Pod, PodStatus
 from kubelet_rs.generated.meta import DeleteOptions
 from kubelet_rs.model.api import Json, resource_version
 from kubelet_rs.model.pods import full_name, uid_of
-from kubelet_rs.pods.status.patch import acceptable, status_patch
+from kubelet_rs.pods.status.patch import acceptable, after_patch, status_patch
 from kubelet_rs.support import metrics
 from kubelet_rs.support.backoff import Backoff
 from kubelet_rs.support.logging import get_logger
@@ -37,7 +37,7 @@ async def delete_from_api(client: ApiClient, pod: Pod) -> None:
     meta = pod["metadata"]
     options: DeleteOptions = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}
     try:
-        await client.delete(ApiPath(Pod, meta["name"], meta["namespace"]), options, parse=False)
+        await client.delete(ApiPath(Pod, meta["name"], meta["namespace"]), options, whole=False)
     except ApiError as error:
         if error.status not in (404, 409):
             raise
@@ -53,6 +53,7 @@ class StatusWriter:
         "_waker",
         "_wanted",
         "_writer",
+        "_written_as",
         "has_had_target",
         "target",
     )
@@ -63,6 +64,8 @@ class StatusWriter:
         """The object to write to, which for a static pod is its mirror."""
         self.has_had_target = False
         self._wanted: PodStatus | None = None
+        self._written_as = ""
+        """The version of the pod that the wanted status was written as."""
         self._echo: Pod | None = None
         """What the API server made of the wanted status. It may drop fields, and asking again would not help."""
         self._due = math.inf
@@ -89,12 +92,17 @@ class StatusWriter:
         self.has_had_target |= target is not None
         if target is None:
             self._waker.wake()
+        self._note_echo()
         self._write_within(0 if self._writer is None else math.inf)
+
+    def _note_echo(self) -> None:
+        if self.target and self.target["metadata"].get("resourceVersion") == self._written_as and self._patch():
+            self._echo = self.target
 
     def report(self, status: PodStatus, delay: float = 0.0) -> None:
         """With a `delay`, a status that is about to be outdated waits for the one that follows it."""
         if status != self._wanted:
-            self._wanted, self._echo = status, None
+            self._wanted, self._written_as, self._echo = status, "", None
         elif self._writer is None:
             return
         self._write_within(delay)
@@ -166,19 +174,22 @@ class StatusWriter:
 
     async def _send(self) -> bool:
         """Write the newest status, if that is still needed. Raises ApiError."""
-        if not (self._client and (target := self.target) and (patch := self._patch())):
+        if not (self._client and (target := self.target) and (wanted := self._wanted) and (patch := self._patch())):
             return False
-        wanted, self._due, meta = self._wanted, math.inf, target["metadata"]
+        self._due, meta = math.inf, target["metadata"]
         path = ApiPath(Pod, meta["name"], meta["namespace"], "status")
-        reply = await self._client.patch(path, {"metadata": {"uid": meta["uid"]}, "status": patch})
-        version, status = reply["metadata"]["resourceVersion"], self.compact(reply["status"])
-        echo: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": status}
-        altered = wanted and wanted is self._wanted and status_patch(acceptable(wanted, target), status)
-        self._echo = echo if altered else None
+        status = after_patch(acceptable(wanted, target), target["status"])
+        body = {"metadata": {"uid": meta["uid"]}, "status": patch}
+        version = (await self._client.patch(path, body, whole=False))["metadata"]["resourceVersion"]
+        self._written_as = version if wanted is self._wanted else ""
+        # Until the watch shows that version, the server is taken to have stored what it was sent.
+        written: Pod = {**target, "metadata": meta | {"resourceVersion": version}, "status": status}
         if (
             self.target
             and uid_of(self.target) == meta["uid"]
-            and resource_version(echo) > resource_version(self.target)
+            and resource_version(written) > resource_version(self.target)
         ):
-            self.target = echo
+            self.target = written
+        else:
+            self._note_echo()
         return True

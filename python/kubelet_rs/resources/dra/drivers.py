@@ -206,7 +206,7 @@ class DraDrivers:
         for driver in {item["spec"]["driver"] for item in slices}:
             if self._is_overdue(driver):
                 log.error("A DRA driver is away; its ResourceSlices are deleted", driver=driver)
-                await client.delete(mine.where("spec.driver", driver), parse=False)
+                await client.delete(mine.where("spec.driver", driver))
         self._swept = True
         self._lost_at = {name: at for name, at in self._lost_at.items() if at + ABSENCE_TIMEOUT > began}
         return min((at + ABSENCE_TIMEOUT - time.monotonic() for at in self._lost_at.values()), default=None)

@@ -127,7 +127,7 @@ class CsiNodeUpdater:
         path, refusals = ApiPath(Node, self._node.name), dict[str, ApiError]()
         try:
             if drivers and (changes := node_changes(await self._client.get(path), drivers)):
-                await self._client.patch(path, {"metadata": changes}, kind="merge", parse=False)
+                await self._client.patch(path, {"metadata": changes}, kind="merge", whole=False)
             await self._write_csi_node(drivers)
         except ApiError as error:
             if error.status not in _REFUSED or not drivers:
@@ -148,7 +148,7 @@ class CsiNodeUpdater:
             if error.status != 404:
                 raise
             meta: ObjectMeta = {"name": name, "ownerReferences": owners, "annotations": {_MIGRATED: MIGRATED_PLUGINS}}
-            await self._client.post(ApiPath(CSINode), CSINode(metadata=meta, spec={"drivers": wanted}), parse=False)
+            await self._client.post(ApiPath(CSINode), CSINode(metadata=meta, spec={"drivers": wanted}), whole=False)
             return
         listed, meta = found["spec"].get("drivers") or [], found["metadata"]
         ours = any(owner["uid"] == self._node.uid for owner in meta.get("ownerReferences", ()))
@@ -160,10 +160,10 @@ class CsiNodeUpdater:
         if (meta, entries) == (found["metadata"], listed):
             return
         try:
-            await self._client.put(path, found | {"metadata": meta, "spec": {"drivers": entries}}, parse=False)
+            await self._client.put(path, found | {"metadata": meta, "spec": {"drivers": entries}}, whole=False)
         except ApiError as error:
             if error.status != 422 or kept == listed:
                 raise
             # Of an entry, only the limit can be changed. Otherwise it must be removed and added again.
             found = await self._client.put(path, found | {"metadata": meta, "spec": {"drivers": kept}})
-            await self._client.put(path, found | {"spec": {"drivers": entries}}, parse=False)
+            await self._client.put(path, found | {"spec": {"drivers": entries}}, whole=False)
