@@ -7,9 +7,11 @@ known to be slow, or may hang, runs apart from its pod's others.
 """
 
 import asyncio
+import contextlib
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -36,6 +38,7 @@ OUT_OF_DATE = 120.0
 """Seconds past its due time after which a reading is worth waiting for."""
 HEAD_START = 0.5
 """Seconds that background measurements leave to the scrape that set them off."""
+_HELD_UP = 0.5
 NO_FILE_SYSTEM: FsStats = {"time": None}
 """Stands for one that cannot be read, or does not matter."""
 
@@ -99,6 +102,10 @@ class Meter:
     task: asyncio.Task[None] | None = None
 
     @property
+    def stands_alone(self) -> bool:
+        return self.may_hang or self.cost >= SLOW
+
+    @property
     def is_unknown(self) -> bool:
         """Whether it has no recent answer. A path that does not exist is known to take nothing."""
         return self.failed or time.monotonic() - self.taken > OUT_OF_DATE
@@ -118,6 +125,17 @@ class Meter:
 def _take_all(meters: list[Meter]) -> None:
     for meter in meters:
         meter.take()
+
+
+def _take_in_turn(queue: deque[Meter]) -> None:
+    """Other threads may take from the same queue."""
+    with contextlib.suppress(IndexError):
+        while True:
+            meter = queue.popleft()
+            try:
+                meter.take()
+            finally:
+                meter.task = None
 
 
 class Meters:
@@ -142,22 +160,47 @@ class Meters:
             period = meter.period if max_age is None else min(meter.period, max_age)
             if (overdue := now - meter.taken - max(period, min(meter.cost * REST, most_rest))) >= 0:
                 (later if max_age is None and overdue < OUT_OF_DATE else awaited).append(meter)
-        await self._start(later, HEAD_START)
+        quick = deque(meter for meter in later if not (meter.task or meter.stands_alone))
+        if quick:
+            task = self._scope.spawn(self._take_together(quick), "measure")
+            for meter in quick:
+                meter.task, meter.asked = task, now
+        await self._start([meter for meter in later if not meter.task], HEAD_START)
         await self._start(awaited, 0)
         async for meter in paced(awaited):
-            if meter.task and (left := meter.asked + timeout - time.monotonic()) > 0:
-                await asyncio.wait([meter.task], timeout=left)
+            if (measuring := meter.task) and (left := meter.asked + timeout - time.monotonic()) > 0:
+                await asyncio.wait([measuring], timeout=left)
 
     async def _start(self, meters: list[Meter], delay: float) -> None:
         batches: dict[Meter | str, list[Meter]] = {}
         for meter in meters:
-            batches.setdefault(meter if meter.may_hang or meter.cost >= SLOW else meter.owner, []).append(meter)
+            batches.setdefault(meter if meter.stands_alone else meter.owner, []).append(meter)
         now = time.monotonic()
         async for batch in paced(batches.values()):
             if idle := [meter for meter in batch if not meter.task]:
                 task = self._scope.spawn(self._take(idle, delay), "measure")
                 for meter in idle:
                     meter.task, meter.asked = task, now
+
+    @staticmethod
+    async def _take_together(queue: deque[Meter]) -> None:
+        """For meters that were quick last time: a thread for each pod would cost more than all the measuring.
+
+        If one is slow now, a further thread takes the rest.
+        """
+        threads: list[asyncio.Future[None]] = []
+        try:
+            await asyncio.sleep(HEAD_START)
+            while queue and not any(thread.done() for thread in threads):
+                threads.append(asyncio.ensure_future(in_own_thread(_take_in_turn, queue)))
+                await asyncio.wait(threads[-1:], timeout=_HELD_UP)
+            await asyncio.gather(*threads)
+        except OSError as error:
+            log.warning("Cannot measure disk use", err=error)
+        finally:
+            with contextlib.suppress(IndexError):
+                while True:
+                    queue.popleft().task = None
 
     @staticmethod
     async def _take(batch: list[Meter], delay: float) -> None:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.fake_api import until
 from kubelet_rs.stats import disks, targets
 from kubelet_rs.stats.disks import Meter, Meters
 from kubelet_rs.support.files import Mount
@@ -106,3 +107,19 @@ def test_subvolumes_are_one_file_system(monkeypatch):
         patch.setattr(os, "stat", lambda path: SimpleNamespace(st_dev=os.makedev(*numbers[path])))
         found = list(map(disks.device_of, numbers))
     assert found == ["0:30", "0:30", "0:31", "8:1"]
+
+
+async def test_a_tree_that_has_become_slow_holds_up_no_other_pods_meter(meters, monkeypatch):
+    monkeypatch.setattr(disks, "_HELD_UP", 0.01)
+    go_on, calls = threading.Event(), []
+    slow, quick = Meter("other", lambda _: calls.append(go_on.wait(30)), "path", 60), counting()
+    try:
+        for count in (1, 2):
+            slow.taken = quick.taken = time.monotonic() - 61
+            await meters.refresh([slow, quick], 5)
+            await until(lambda: not quick.task)
+            assert quick.reading == {"n": count} and slow.task
+    finally:
+        go_on.set()
+    await until(lambda: not slow.task)
+    assert calls == [True]
