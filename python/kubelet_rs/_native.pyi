@@ -50,6 +50,7 @@ def encode(message: str, value: Mapping[str, Any]) -> bytes:
 
     Keys are the proto's field names. None and zero scalars are left out, but `{}` is a message that is present.
     An enum is its value's name or number, a repeated field a list or tuple, a string or bytes field str or bytes.
+    A dict may stand for a list of messages of `key` and `value`.
     """
 
 def decode(message: str, data: bytes) -> dict[str, Any]:

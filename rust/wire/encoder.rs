@@ -73,18 +73,30 @@ impl Encoder<'_> {
             Shape::Repeated => match (value.cast::<PyList>(), value.cast::<PyTuple>()) {
                 (Ok(list), _) => self.repeated(field, list.iter()),
                 (_, Ok(tuple)) => self.repeated(field, tuple.iter()),
-                _ => Err(expected("a list or tuple", value)),
+                _ => match (value.cast::<PyDict>(), self.paired(field.kind)) {
+                    (Ok(pairs), Some(kind)) => self.map(field.number, kind, pairs),
+                    _ => Err(expected("a list or tuple", value)),
+                },
             },
-            Shape::Map => {
-                for (key, item) in value.cast::<PyDict>().map_err(|_| expected("a dict", value))? {
-                    let start = raw::open(&mut self.out, field.number);
-                    self.single(1, Kind::String, &key, true)?;
-                    self.single(2, field.kind, &item, true)?;
-                    raw::close(&mut self.out, start);
-                }
-                Ok(())
-            }
+            Shape::Map => self.map(field.number, field.kind, value.cast().map_err(|_| expected("a dict", value))?),
         }
+    }
+
+    /// For a message of `key` and `value`, the kind of that value. A list of those is a map on the wire.
+    fn paired(&self, kind: Kind) -> Option<Kind> {
+        let Kind::Message(index) = kind else { return None };
+        let [key, value] = self.schema.messages[index].fields.as_slice() else { return None };
+        ((key.number, &*key.name, value.number, &*value.name) == (1, "key", 2, "value")).then_some(value.kind)
+    }
+
+    fn map(&mut self, number: u32, kind: Kind, pairs: &Bound<'_, PyDict>) -> Outcome {
+        for (key, item) in pairs {
+            let start = raw::open(&mut self.out, number);
+            self.single(1, Kind::String, &key, true)?;
+            self.single(2, kind, &item, true)?;
+            raw::close(&mut self.out, start);
+        }
+        Ok(())
     }
 
     fn repeated<'py>(&mut self, field: &Field, mut items: impl ExactSizeIterator<Item = Bound<'py, PyAny>>) -> Outcome {

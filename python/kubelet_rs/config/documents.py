@@ -149,14 +149,14 @@ class _Builder:
 
 
 def _parse_yaml(text: str, name: str) -> object:
-    events: Iterator[Any] = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     builder, line = _Builder(), 0
     try:
+        events: Iterator[Any] = iter(getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text).get_event, None)
         for event in events:
             line = event.start_mark.line
             if isinstance(event, yaml.ScalarEvent):
-                typed = (event.tag or "").endswith((":int", ":float", ":bool", ":null"))
-                builder.scalar(event.value, typed or not (event.style or event.tag), event.anchor)
+                plain = event.tag.endswith((":int", ":float", ":bool", ":null")) if event.tag else not event.style
+                builder.scalar(event.value, plain, event.anchor)
             elif isinstance(event, yaml.CollectionStartEvent):
                 builder.begin({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor)
             elif isinstance(event, yaml.CollectionEndEvent):

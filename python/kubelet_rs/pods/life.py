@@ -37,6 +37,8 @@ _KILLS = ("Evicted", "Preempting", "Terminated")
 _SLOW_KILL = _SLOW_RELEASE = 10.0
 _COSTLY_ROUND, _REST = 0.01, 8
 """After a round that took this many seconds of CPU, a worker rests for a multiple: other pods need the event loop."""
+_MANY_ACTIONS, _GATHER = 4, 0.2
+"""With more actions than this in flight, their news gathers for so many seconds. A round looks at every container."""
 
 
 class Life:
@@ -210,6 +212,8 @@ class Life:
                 metrics.note_running(worker.timeline)
             if (cost := time.thread_time() - began) > _COSTLY_ROUND:
                 await asyncio.sleep(min(_REST * cost, 1))
+            elif len(worker.sync.actions.busy) > _MANY_ACTIONS:
+                await asyncio.sleep(_GATHER)
             await self._sleep(min(wait, self._time_left()), tending=True)
         worker.sync.actions.cancel()
         self._timer.end()

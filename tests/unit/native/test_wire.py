@@ -115,6 +115,14 @@ def test_none_and_zero_are_left_out_but_an_empty_message_is_kept():
     assert encode("runtime.v1.ContainerFilter", {"state": {"state": "CONTAINER_CREATED"}}) == b"\x12\x00"
 
 
+def test_a_dict_stands_in_for_a_list_of_keys_and_values_and_for_no_other():
+    name, pairs = "runtime.v1.ContainerConfig", {"B": b"\xff", "A": b""}
+    listed = [{"key": key, "value": value} for key, value in pairs.items()]
+    assert _native.decode(name, _native.encode(name, {"envs": pairs}))["envs"] == listed
+    with pytest.raises(ValueError, match="a list or tuple"):
+        _native.encode(name, {"mounts": pairs})
+
+
 def test_tuples_and_bytes_stand_in_for_lists_and_str():
     assert encode("runtime.v1.ExecRequest", {"cmd": (b"a", "")}) == b"\x12\x01a\x12\x00"
 

@@ -50,6 +50,30 @@ def variables(data=None, **fields):
     return Environments(None, objects, None).variables(pod(member), member, [], {})
 
 
+async def test_a_container_gets_the_services_of_its_moment_and_nothing_of_another_container():
+    environments = Environments(object(), None, None)
+    environments._services.synced.set()
+
+    async def names(spec=(), **fields):
+        member = container("main") | fields
+        item = pod(member)
+        item["spec"].update(spec)
+        return set(await environments.variables(item, member, [], {}))
+
+    def tell(kind, name):
+        meta = {"name": name, "namespace": pod()["metadata"]["namespace"]}
+        environments._services._apply(kind, {"metadata": meta, "spec": {"clusterIP": "10.0.0.1"}})
+
+    tell("ADDED", "old")
+    for _ in range(2):
+        assert await names(env=[{"name": "OWN", "value": "1"}]) == {"OLD_SERVICE_HOST", "OWN"}
+        assert await names() == {"OLD_SERVICE_HOST"}
+        assert await names({"enableServiceLinks": False}) == set()
+    tell("DELETED", "old")
+    tell("ADDED", "new")
+    assert await names() == {"NEW_SERVICE_HOST"}
+
+
 async def test_one_config_map_named_many_times_is_refused():
     sources = [{"prefix": f"P{n}", "configMapRef": {"name": "m"}} for n in range(10_000)]
     with pytest.raises(ValueError, match="larger than 16 MiB"):

@@ -64,8 +64,14 @@ def _raw(text: str) -> str | bytes:
     return text if text.isascii() else text.encode(errors="surrogateescape")
 
 
+def _envs(variables: dict[str, str]) -> list[cri.KeyValue]:
+    """The codec takes a dict for this list, which would be ten times as large. Hundreds may wait for their turn."""
+    is_text = all(map(str.isascii, variables.values()))
+    return cast(list[cri.KeyValue], variables if is_text else {key: _raw(value) for key, value in variables.items()})
+
+
 def container_config(
-    pod: Pod, container: Container, restart_count: int, variables: Mapping[str, str]
+    pod: Pod, container: Container, restart_count: int, variables: dict[str, str]
 ) -> cri.ContainerConfig:
     name = container["name"]
     return {
@@ -73,7 +79,7 @@ def container_config(
         "command": _words(container.get("command", ()), variables),
         "args": _words(container.get("args", ()), variables),
         "working_dir": container.get("workingDir", ""),
-        "envs": [{"key": key, "value": _raw(value)} for key, value in variables.items()],
+        "envs": _envs(variables),
         "labels": labels.pod_labels(pod) | {labels.CONTAINER_NAME: name},
         "annotations": labels.container_annotations(pod, container, restart_count),
         "log_path": f"{name}/{restart_count}.log",

@@ -31,7 +31,7 @@ from kubelet_rs.support.threads import in_fair_thread
 from kubelet_rs.support.yielding import paced
 
 _SERVICES_TIMEOUT = 5.0
-_FILES_KEPT = 4
+_FILES_KEPT = _NAMESPACES_KEPT = 4
 
 _Kind = Literal["ConfigMap", "Secret"]
 _Reference = ConfigMapEnvSource | SecretEnvSource | ConfigMapKeySelector | SecretKeySelector
@@ -93,6 +93,11 @@ class _Environment:
         self.values: dict[str, str] = {}
         self._left = MAX_EXPANDED
 
+    def copy(self) -> "_Environment":
+        other = _Environment()
+        other.values, other._left = self.values.copy(), self._left
+        return other
+
     def set(self, name: str, value: str) -> None:
         self._left -= len(name) + len(value) + self._OVERHEAD
         if self._left < 0:
@@ -139,26 +144,39 @@ class Environments:
     def __init__(self, client: ApiClient | None, objects: ObjectCache | None, node: NodeView) -> None:
         self._objects, self._node = objects, node
         with_address = ApiPath(Service).where("spec.clusterIP", "None", equal=False)
-        self._services = client and Informer(client, with_address, slim=_link)
+        self._linked: dict[str | None, _Environment] = {}
+        """The Services' variables, for the namespaces that last asked. None is for pods that want no links."""
+        self._services = client and Informer(client, with_address, slim=_link, on_change=self._forget_links)
+
+    def _forget_links(self) -> None:
+        self._linked = {}
 
     async def run(self) -> None:
         await (self._services.run() if self._services else asyncio.Event().wait())
 
-    async def _linked_services(self, pod: Pod) -> list[ServiceLink]:
+    async def _service_links(self, pod: Pod) -> _Environment:
+        environment = _Environment()
         if not self._services:
-            return []
+            return environment
         if not self._services.synced.is_set() and not is_static(pod):
             try:
                 await asyncio.wait_for(self._services.synced.wait(), _SERVICES_TIMEOUT)
             except TimeoutError:
                 raise ValueError("services have not yet been read at least once, cannot construct envvars") from None
+        own = pod["metadata"]["namespace"] if pod["spec"].get("enableServiceLinks", True) else None
+        if known := (linked := self._linked).get(own):
+            return known.copy()
         items, chosen = self._services.items, {}
         if master := items.get(("default", "kubernetes")):
             chosen["kubernetes"] = master
-        if pod["spec"].get("enableServiceLinks", True):
-            own = pod["metadata"]["namespace"]
+        if own:
             chosen |= {name: service for (namespace, name), service in items.items() if namespace == own}
-        return list(chosen.values())
+        async for name, text in paced(variable for each in chosen.values() for variable in service_variables(each)):
+            environment.set(name, text)
+        if len(linked) >= _NAMESPACES_KEPT:
+            linked.clear()
+        linked[own] = environment  # nobody reads this dict any more if a Service has changed meanwhile
+        return environment.copy()
 
     async def _data(self, pod: Pod, kind: _Kind, reference: _Reference) -> Mapping[str, str]:
         """As the API has it. Empty for an optional one that does not exist."""
@@ -204,9 +222,7 @@ class Environments:
         self, pod: Pod, container: Container, pod_ips: Sequence[str], volumes: Mapping[str, MountedVolume]
     ) -> dict[str, str]:
         subject = _Subject(pod, container, pod_ips, volumes, {})
-        environment, services = _Environment(), await self._linked_services(pod)
-        async for name, text in paced(variable for each in services for variable in service_variables(each)):
-            environment.set(name, text)
+        environment = await self._service_links(pod)
         async for source in paced(container.get("envFrom", ())):
             if reference := source.get("configMapRef") or source.get("secretRef"):
                 kind: _Kind = "ConfigMap" if "configMapRef" in source else "Secret"
