@@ -107,6 +107,7 @@ def test_a_frozen_runtime_costs_no_pod_and_its_backlog_runs_once(api, ns):
 
 
 @pytest.mark.skipif(CRIO, reason="only containerd can be made to lose it")
+@pytest.mark.beyond
 def test_a_container_whose_state_the_runtime_has_lost_is_replaced_and_not_taken_for_done(kubelet, ns):
     """containerd cannot read the state of a task that is paused while it starts."""
     item = ns.start(pod("lost", container("trap 'exit 0' TERM; sleep 86400 & wait"), restartPolicy="OnFailure"))
@@ -133,6 +134,7 @@ def fill(directory):
         assert caught.value.errno == errno.ENOSPC
 
 
+@pytest.mark.beyond
 def test_a_full_disk_costs_no_running_pod_and_the_rest_catches_up(kubelet, ns, undo):
     """Eviction for disk space is off here, so that the disk stays full."""
     disk = Path("/run/lab/small")

@@ -119,6 +119,7 @@ def cores(busy):
     return pod_stats(busy).get("cpu", {}).get("usageNanoCores", 0) / 1e9
 
 
+@pytest.mark.beyond
 def test_both_kubelets_report_the_same_figures(kubelet, ns, undo):
     idle, busy = start_pods(ns)
     restart(kubelet, **PROMPT)

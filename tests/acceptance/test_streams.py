@@ -47,6 +47,7 @@ def probes_passed(ns):
     return Metrics("/metrics/probes").total("prober_probe_total", namespace=ns.name, result="successful")
 
 
+@pytest.mark.beyond
 def test_a_gibibyte_passes_each_way_in_flat_memory(running, ns):
     probed_pod(ns)
     execute = f"kubectl -n {ns.name} exec p -c main"
