@@ -4,6 +4,8 @@ SHELL := /bin/bash
 PYTHON ?= python3
 TOOLS := build/tools/bin
 AGENT := $(CURDIR)/build/agent/bin/kubelet-rs
+VERSION = $(shell sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' Cargo.toml)
+PACKAGED = $(CURDIR)/build/packages/kubelet-rs-$(VERSION)-linux-$(shell dpkg --print-architecture)/bin/kubelet-rs
 SOURCES := pyproject.toml Cargo.toml Cargo.lock $(shell find python rust -type f -not -name '*.so' -not -name '*.pyc')
 
 need = @command -v $(1) >/dev/null || { echo "make: $(2) is required, and $(1) is not on the PATH" >&2; exit 1; }
@@ -116,24 +118,25 @@ conformance-wide: cluster-tools $(AGENT)
 cluster: cluster-tools $(AGENT)
 	tests/cluster/run $(AGENT)
 
-bench: cluster-tools $(AGENT)
+# Those that time the event loop from inside need the wheel, since a package ignores PYTHONPATH.
+bench: cluster-tools $(AGENT) packages
 	$(TOOLS)/uv pip install --quiet --python $(TOOLS)/python --group plot
 	mkdir -p build/bench
 	$(TOOLS)/pytest bench/test_hot_paths.py
-	-bench/compare $(AGENT)
-	-bench/compare $(AGENT) --pods 750 --rounds 9
-	-bench/compare $(AGENT) mixed
-	bench/run loads --kubelet $(AGENT) --kubelet kubelet >build/bench/loads.jsonl
-	bench/run loads --kubelet $(AGENT) --scale 0.1 >>build/bench/loads.jsonl
+	-bench/compare $(PACKAGED)
+	-bench/compare $(PACKAGED) --pods 750 --rounds 9
+	-bench/compare $(PACKAGED) mixed
+	bench/run loads --kubelet $(PACKAGED) --kubelet kubelet >build/bench/loads.jsonl
+	bench/run loads --kubelet $(PACKAGED) --scale 0.1 >>build/bench/loads.jsonl
 	bench/run loads --kubelet $(AGENT) --neighbour >>build/bench/loads.jsonl
 	-bench/loads/verdict.py build/bench/loads.jsonl
-	bench/run turns --kubelet $(AGENT) --kubelet kubelet
-	bench/run crowds --kubelet $(AGENT)
+	bench/run turns --kubelet $(PACKAGED) --kubelet kubelet
+	bench/run crowds --kubelet $(PACKAGED)
 	bench/run crowds --kubelet kubelet
 	bench/run bursts --kubelet $(AGENT)
-	-bench/run churn --kubelet $(AGENT)
-	-bench/run soak --kubelet $(AGENT)
-	bench/run grow --kubelet $(AGENT) | tee build/bench/kubelet-rs.jsonl
+	-bench/run churn --kubelet $(PACKAGED)
+	-bench/run soak --kubelet $(PACKAGED)
+	bench/run grow --kubelet $(PACKAGED) | tee build/bench/kubelet-rs.jsonl
 	bench/run grow --kubelet kubelet | tee build/bench/go.jsonl
 	$(TOOLS)/python bench/scale/plot.py build/bench/go.jsonl build/bench/kubelet-rs.jsonl build/bench/scale.svg
 
