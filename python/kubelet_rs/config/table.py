@@ -98,7 +98,7 @@ class Pods:
     allowed_unsafe_sysctls: tuple[str, ...] = row("allowedUnsafeSysctls --allowed-unsafe-sysctls", (), "Further sysctls that pods may set. A name may end in *.")
     pod_sysctls: dict[str, str] = row("--pod-sysctls", {}, "Sysctls for every pod that does not set them itself. A flag of GKE's kubelet.")
     default_pod_sysctls: dict[str, str] = row("defaultPodSysctls", {}, "The same, with the gate DefaultPodSysctls. One of a namespace that a pod shares with the node is left out.")
-    pod_start_concurrency: int = row("--pod-start-concurrency", 0, "How many sandboxes, and how many containers, start at once. 0 is two for each CPU and two more, up to 64.", own=True, least=0, most=4096)
+    pod_start_concurrency: int = row("--pod-start-concurrency", 0, "How many sandboxes, and how many containers, start at once; one more may if it is of another namespace. 0 is two for each CPU and two more, up to 64.", own=True, least=0, most=4096)
     pod_io_default_limits: str = row("--pod-io-default-limits", "", "Limits on each pod's disk I/O that its annotation does not set, such as write-bytes=50Mi,read-ops=2000.", own=True)
     pod_io_max_limits: str = row("--pod-io-max-limits", "", "The most disk I/O that any pod may have, whatever its annotation says.", own=True)
     user_namespaces_ids_per_pod: int = row("userNamespaces.idsPerPod", 65536, "User and group IDs for each pod with hostUsers: false. A multiple of 65536.", zero=True, least=65536, most=2**32 - 1)

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from harness.pod_values import container, pod
 from kubelet_rs.pods.explain.timeline import Timeline
 from kubelet_rs.pods.sync.concurrency import Queues, default_width, rank
@@ -50,3 +52,22 @@ async def test_a_wait_for_a_slot_is_one_stage_and_no_wait_is_none():
         assert [stage.kind for stage in timeline.open] == ["queue"]
     await both
     assert (len(timeline.stages()), timeline.open) == (1, [])
+
+
+@pytest.mark.parametrize("kind", ["sandbox_slot", "container_slot"])
+async def test_one_namespaces_wave_leaves_a_slot_for_another_and_no_more(kind):
+    queues, inside, leave = Queues(2), [], asyncio.Event()
+
+    async def start(namespace):
+        item = pod(container("main"))
+        item["metadata"]["namespace"] = namespace
+        async with getattr(queues, kind)(item, Timeline()):
+            inside.append(namespace)
+            await leave.wait()
+
+    starts = asyncio.gather(*map(start, ["wave"] * 10 + ["other", "third"]))
+    await asyncio.sleep(0.01)
+    assert inside == ["wave", "wave", "other"]
+    leave.set()
+    await starts
+    assert len(inside) == 12

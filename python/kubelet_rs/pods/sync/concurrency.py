@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+import weakref
 from collections.abc import AsyncIterator
 
 from kubelet_rs.generated.core import Pod
@@ -29,20 +30,30 @@ def rank(pod: Pod, timeline: Timeline) -> float:
     return arrival - _HEAD_START * is_critical(pod)
 
 
-@contextlib.asynccontextmanager
-async def _queued(queue: PrioritySemaphore, place: float, timeline: Timeline) -> AsyncIterator[None]:
-    async with contextlib.AsyncExitStack() as slot:
-        news = queue.full and all(stage.kind != "queue" for stage in timeline.open)
-        with timeline.stage("queue") if news else contextlib.nullcontext():
-            await slot.enter_async_context(queue.slot(place))
-        yield
+class _StartQueue:
+    """A namespace can fill all slots but a spare one, so one tenant's wave of pods does not hold up another's pod."""
+
+    def __init__(self, width: int) -> None:
+        self._width, self._node = width, PrioritySemaphore(width + 1)
+        self._namespaces = weakref.WeakValueDictionary[str, PrioritySemaphore]()
+
+    @contextlib.asynccontextmanager
+    async def slot(self, pod: Pod, place: float, timeline: Timeline) -> AsyncIterator[None]:
+        own = self._namespaces.setdefault(pod["metadata"]["namespace"], PrioritySemaphore(self._width))
+        async with contextlib.AsyncExitStack() as slots:
+            news = (own.full or self._node.full) and all(stage.kind != "queue" for stage in timeline.open)
+            with timeline.stage("queue") if news else contextlib.nullcontext():
+                for queue in (own, self._node):
+                    await slots.enter_async_context(queue.slot(place))
+            yield
 
 
 class Queues:
     def __init__(self, width: int = 0) -> None:
         """A `width` of 0 follows the number of CPUs."""
         width = width or default_width(os.cpu_count() or 1)
-        self._sandboxes, self._containers, self._stops = (PrioritySemaphore(width) for _ in range(3))
+        self._sandboxes, self._containers = _StartQueue(width), _StartQueue(width)
+        self._stops = PrioritySemaphore(width)
         self._removals = PrioritySemaphore(width // 16 + 1)
         self._first_readings = PrioritySemaphore(_FIRST_READINGS, idle=None)
 
@@ -51,11 +62,11 @@ class Queues:
 
         That keeps the mount table short, and the runtime reads and copies all of it for each sandbox and container.
         """
-        return _queued(self._sandboxes, rank(pod, timeline), timeline)
+        return self._sandboxes.slot(pod, rank(pod, timeline), timeline)
 
     def container_slot(self, pod: Pod, timeline: Timeline) -> Slot:
         """For starts and resizes, as they ask. By their pods' age, old ones that keep crashing would starve the new."""
-        return _queued(self._containers, time.monotonic() - _HEAD_START * is_critical(pod), timeline)
+        return self._containers.slot(pod, time.monotonic() - _HEAD_START * is_critical(pod), timeline)
 
     def stop_slot(self, pod: Pod, *, failed_before: bool) -> Slot:
         """For a sandbox. A drain holds up no eviction and no new sandbox, and a stop that failed holds up no other."""
