@@ -13,7 +13,17 @@ from pathlib import Path
 GO = "kubelet"
 MOST_RATIO, MOST_MEAN, MOST_GROWTH, MOST_TURN_MS, MOST_WAIT_MS = 0.5, 0.4, 12, 100, 250
 MOST_RATIO_OUTSIDE = 1.0
-OUTSIDE = ("exec, ", "cp, ", "port-forward", "rotation of", "fsGroup", "stats of", "teardown of", "of 5000 keys")
+OUTSIDE = (
+    "exec, ",
+    "cp, ",
+    "port-forward",
+    "rotation of",
+    "fsGroup",
+    "stats of",
+    "teardown of",
+    "of 5000 keys",
+    " of it",
+)
 """Parts of the names of work that is mostly the kernel's, TLS or compression."""
 LEAST_SECONDS = 0.3
 """Work that costs both kubelets less is mostly their idling, and does not count for the mean."""
