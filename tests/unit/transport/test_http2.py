@@ -191,7 +191,7 @@ async def test_a_reply_reads_the_same_however_it_is_split():
         connection, wire, exchange = begin()
         for index in range(0, len(reply), size):
             connection.data_received(reply[index : index + size])
-        assert (exchange.status, exchange.retry_after, await exchange.read()) == (429, "3", b"padded body")
+        assert (exchange.status, exchange.headers[b"retry-after"], await exchange.read()) == (429, b"3", b"padded body")
         assert b"12345678" in wire.data
 
 
