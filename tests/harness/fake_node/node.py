@@ -205,6 +205,7 @@ class FakeNode:
 
     def start(self):
         trace("the agent starts")
+        self.referee.unknown = {each.id for each in self.runtime.history} - self.runtime.containers.keys()
         self._agent = Process(self.loop, self._run_agent())
 
     def kill(self):

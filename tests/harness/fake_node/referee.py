@@ -15,6 +15,8 @@ class Referee:
         """UIDs of pods that the test has had the node end, and IDs of containers whose replacement it asked for."""
         self.resizes = Counter()
         """By UID and container. Each allows one restart, if the container's resize policy asks for that."""
+        self.unknown = set()
+        """IDs of containers that were gone from the runtime when the agent last started."""
         self.fouls = []
         self.condemned = set()
         """IDs of containers that the agent has set out to stop. One may end by itself before its signal comes."""
@@ -47,6 +49,16 @@ class Referee:
             final(each) and last[each["name"]].exit_code for each in inits
         )
 
+    def _left_no_trace(self, spec, init):
+        """It was removed by hand under an earlier agent, and nothing after it has been created in its sandbox.
+
+        A status names no sandbox, so it may as well have run in an earlier one, and to skip it would be worse.
+        """
+        names = [each["name"] for each in (*spec["initContainers"], *spec["containers"])]
+        later = names[names.index(init.name) + 1 :]
+        shown = any(each.sandbox is init.sandbox and each.name in later for each in self.runtime.containers.values())
+        return init.id in self.unknown and not shown
+
     def killing(self, uid, name):
         runs = [each.id for each in self.runtime.history if (each.sandbox.uid, each.name) == (uid, name)]
         self.condemned.update(runs[-1:])
@@ -75,7 +87,7 @@ class Referee:
             return
         last, declared = earlier[-1], containers_of(spec).get(container.name)
         plain_init = declared in spec.get("initContainers", ()) and declared.get("restartPolicy") != "Always"
-        if plain_init and last.sandbox is not container.sandbox:
+        if plain_init and (last.sandbox is not container.sandbox or self._left_no_trace(spec, last)):
             return
         outdated = declared and declared["image"] != last.config["image"]["user_specified_image"]
         resized = declared and declared.get("resizePolicy") and self.resizes[container.sandbox.uid, container.name]
