@@ -16,7 +16,6 @@ MOST_RATIO_OUTSIDE = 1.0
 OUTSIDE = (
     "exec, ",
     "cp, ",
-    "port-forward",
     "rotation of",
     "fsGroup",
     "stats of",
