@@ -160,7 +160,7 @@ packages: $(TOOLS)/maturin
 test-packages: cluster-tools packages
 	tests/packages/run
 
-short-swap: cluster-tools $(AGENT)
+short-swap: lab-tools $(AGENT)
 	LAB_NAME=swap tests/lab/lab accept -c tests/packages/pytest.ini tests/packages/test_swap.py --kubelet $(AGENT) -m short -k kubeadm
 
 lock: $(TOOLS)/maturin
