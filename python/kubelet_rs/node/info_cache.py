@@ -8,9 +8,8 @@ from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
 from kubelet_rs.generated.core import ContainerImage, NodeAddress
 from kubelet_rs.generated.cri import UpdateRuntimeConfigRequest
-from kubelet_rs.model.resources import add, parse_amounts
 from kubelet_rs.node.addresses import WatchedNetwork, find_addresses, given_ips, internal_addresses
-from kubelet_rs.node.machine import Machine, read_machine
+from kubelet_rs.node.machine import Machine, read_machine, reserved_of
 from kubelet_rs.node.status import image_list
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
@@ -44,12 +43,13 @@ class InfoCache:
             self._waker.wake()
 
     async def start(self) -> None:
-        """Raises ConfigError if the reservations leave nothing."""
+        """Raises ConfigError if more is reserved than the node has."""
         await self._read_machine()
-        reserved = add(parse_amounts(self._config.kube_reserved), parse_amounts(self._config.system_reserved))
+        reserved = reserved_of(self._config, self.machine.capacity)
         for name, amount in self.machine.capacity.items():
             if reserved.get(name, 0) > amount:
-                raise ConfigError(f"kubeReserved and systemReserved: together they keep more {name} than the node has")
+                fields = "kubeReserved, systemReserved and evictionHard"
+                raise ConfigError(f"{fields}: together they keep more {name} than the node has")
         with contextlib.suppress(TimeoutError):  # a dead name server must not hold up static pods
             async with asyncio.timeout(_TIMEOUT):
                 await self._find_addresses()

@@ -58,12 +58,18 @@ def huge_pages(directory: str = "/sys/kernel/mm/hugepages") -> Amounts:
     return pools
 
 
-def allocatable_of(config: Config, capacity: Amounts) -> Amounts:
+def reserved_of(config: Config, capacity: Amounts) -> Amounts:
+    """What the settings keep from pods."""
     kept = add(parse_amounts(config.kube_reserved), parse_amounts(config.system_reserved))
-    kept = add(kept, {"memory": sum(size for name, size in capacity.items() if name.startswith("hugepages-"))})
     for threshold in () if config.experimental_allocatable_ignore_eviction else parse_thresholds(config):
         if threshold.grace is None and (name := _EVICTION_SIGNALS.get(threshold.signal)) in capacity:
             kept = add(kept, {name: threshold.value(capacity[name])})
+    return kept
+
+
+def allocatable_of(config: Config, capacity: Amounts) -> Amounts:
+    huge = sum(size for name, size in capacity.items() if name.startswith("hugepages-"))
+    kept = add(reserved_of(config, capacity), {"memory": huge})
     return {name: max(0, amount - kept.get(name, 0)) for name, amount in capacity.items()}
 
 

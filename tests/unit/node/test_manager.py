@@ -5,6 +5,7 @@ import pytest
 
 from harness.fake_api import listing, until
 from kubelet_rs.apiserver.client import ApiClient
+from kubelet_rs.cgroups.host import meminfo
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.settings import Config
 from kubelet_rs.model.release import parse_release
@@ -202,6 +203,15 @@ async def test_a_standalone_node_answers_from_its_own_facts(api, start):
 async def test_reserving_more_than_the_machine_has_stops_the_start(start):
     with pytest.raises(ConfigError, match="more cpu than the node has"):
         await start(kube_reserved={"cpu": "100000"})
+
+
+async def test_a_hard_eviction_level_counts_as_reserved(start):
+    memory = meminfo()["MemTotal"]
+    settings = {"kube_reserved": {"memory": str(memory - 100)}, "eviction_hard": {"memory.available": "101"}}
+    with pytest.raises(ConfigError, match="evictionHard: together they keep more memory than the node has"):
+        await start(**settings)
+    node = await start(**settings, experimental_allocatable_ignore_eviction=True)
+    assert node.allocatable()["memory"] == 100
 
 
 async def test_replies_that_are_not_the_api_servers_stop_neither_status_nor_lease(api, cluster, start):
