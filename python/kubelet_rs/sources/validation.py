@@ -126,6 +126,8 @@ def validate(pod: core.Pod, *, self_contained: bool) -> None:
     )
     _choice(spec["restartPolicy"], core.RestartPolicy, "spec.restartPolicy")
     _choice(spec["dnsPolicy"], core.DNSPolicy, "spec.dnsPolicy")
+    for index, option in enumerate(spec.get("dnsConfig", {}).get("options", ())):
+        _check(option.get("name"), f"spec.dnsConfig.options[{index}].name")
     _check_profiles(context := spec.get("securityContext", {}), "spec.securityContext")
     for policy, enum in _SECURITY_POLICIES.items():
         _choice(context.get(policy), enum, f"spec.securityContext.{policy}")

@@ -90,6 +90,7 @@ def test_the_uid_is_stable_across_releases_and_formats():
         (("spec", "containers", 0, "securityContext"), {"seccompProfile": {"type": "Lax"}}, '"Lax" is not one of'),
         (("spec", "securityContext"), {"supplementalGroupsPolicy": "Lax"}, '"Lax" is not one of'),
         (("spec", "volumes"), [{"name": "data", "image": {}}], "image.reference: a value is required"),
+        (("spec", "dnsConfig"), {"options": [{"value": "2"}]}, "dnsConfig.options[0].name: a value is required"),
         (("spec", "restartPolicy"), "Sometimes", 'spec.restartPolicy: "Sometimes" is not one of'),
     ],
 )
