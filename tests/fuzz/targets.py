@@ -150,7 +150,8 @@ def probe_replies(data):
             requests.append(REQUEST.follow(reply[1]))
     assert not reply or len(reply[2]) <= _native.MAX_BODY
     for request in filter(None, requests):
-        assert request.host == REQUEST.host and request.encode().count(b"\n") == REQUEST.encode().count(b"\n")
+        assert request.host == REQUEST.host and request.encode().count(b"\n") == len(request.headers) + 3
+        assert request.without("Authorization").headers == REQUEST.headers  # which a login in the path gives
 
 
 @functools.cache
