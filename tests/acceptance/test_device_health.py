@@ -1,5 +1,7 @@
 """The health of a container's devices, in its status."""
 
+import signal
+
 import pytest
 
 from harness.hardware import DraDriver
@@ -9,6 +11,10 @@ from harness.machine import eventually, restart, statuses
 
 pytest_plugins = ["harness.restore"]
 pytestmark = pytest.mark.since(36)
+
+
+def stored():
+    return path.read_text() if (path := ROOT / "dra_health_state").exists() else ""
 
 
 def expect(ns, name, resource, **entry):
@@ -61,8 +67,10 @@ def test_each_kubelet_reads_the_health_that_the_other_has_stored(api, ns, kubele
         eventually(lambda: driver.streams, "the kubelet to watch the devices' health")
         driver.report("d0", "Unhealthy", message=message, timeout=600)
         expect(ns, "p", "claim:gear", **device, health="Unhealthy", message=message)
-        eventually(lambda text=message: text in (ROOT / "dra_health_state").read_text(), "it to be stored")
-        old.stop()
+        eventually(lambda text=message: text in stored(), "it to be stored")
+        # On SIGTERM, the Go kubelet empties the file if the driver's stream ends before the process does.
+        old.stop(signal.SIGKILL if old.is_go else signal.SIGTERM)
+        assert message in stored()
         driver.streams.clear()
         blank = [statuses(ns.get("pods", "p"))["main"] | {"allocatedResourcesStatus": None}]
         api.call("PATCH", f"{ns.path}/pods/p/status", {"status": {"containerStatuses": blank}})
