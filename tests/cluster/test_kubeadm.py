@@ -103,6 +103,10 @@ def containers(pods):
     return {status["containerID"] for pod in pods for status in pod["status"]["containerStatuses"]}
 
 
+def mirrors():
+    return {pod["metadata"]["uid"] for pod in ready_pods(CONTROL_PLANE)}
+
+
 def test_drain_moves_the_pod_and_stops_its_containers():
     first.run("kubectl drain node2 --ignore-daemonsets --timeout 5m")
     assert len(second.tasks()) == 2  # kube-proxy and its sandbox
@@ -125,18 +129,20 @@ def test_a_go_node_joins_ours():
 
 
 def test_our_node_serves_a_control_plane_that_the_go_kubelet_runs():
-    others, old = second.tasks(), containers(ready_pods(CONTROL_PLANE))
+    others, old, outdated = second.tasks(), containers(ready_pods(CONTROL_PLANE)), mirrors()
     second.run(f"{OURS} check")
     second.swap(OURS)
     first.swap(GO)  # it gives the static pods UIDs of its own, so they restart once
     until(lambda: len(containers(ready_pods(CONTROL_PLANE)) - old) == 4, "the Go kubelet's control plane")
+    # It writes their statuses to the outdated mirror pods, and may replace those only at a later sync.
+    until(lambda: len(mirrors() - outdated) == 4, "the Go kubelet's mirror pods")
     wait_for_web("node1", "node2")
     check_logs_and_exec()
     assert second.tasks() == others
 
 
 def test_swapping_in_under_the_control_plane_restarts_nothing():
-    running, mirrors = first.tasks(), {pod["metadata"]["uid"] for pod in ready_pods(CONTROL_PLANE)}
+    running, before = first.tasks(), mirrors()
     first.run(f"{OURS} check")
     first.swap(OURS)
     first.run(
@@ -145,7 +151,7 @@ def test_swapping_in_under_the_control_plane_restarts_nothing():
     until(lambda: get("pod last").get("status", {}).get("phase") == "Succeeded", "a new pod to run")
     check_logs_and_exec()
     assert running <= first.tasks()
-    assert {pod["metadata"]["uid"] for pod in ready_pods(CONTROL_PLANE)} == mirrors
+    assert mirrors() == before
 
 
 def test_kubeadm_upgrades_the_cluster_by_one_release_and_no_workload_restarts():
