@@ -13,7 +13,7 @@ from kubelet_rs.apiserver.version import server_release
 from kubelet_rs.config.errors import ConfigError
 from kubelet_rs.config.remembered_release import remember_release
 from kubelet_rs.config.settings import Config
-from kubelet_rs.config.validate import check_locked_gates
+from kubelet_rs.config.validate import check_settled_gates
 from kubelet_rs.generated.core import Node
 from kubelet_rs.model.release import Release, parse_release
 from kubelet_rs.support.backoff import Backoff
@@ -64,7 +64,7 @@ class ReleaseChoice:
             with contextlib.suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_START_TIMEOUT):
                     self._config = self._config.for_release(await _cluster_release(self._config, client))
-                check_locked_gates(self._config)
+                check_settled_gates(self._config)
                 await self._remember(self._config.release)
                 self.confirmed.set()
         return self._config

@@ -8,7 +8,7 @@ from kubelet_rs.apiserver.client import ApiClient, ApiError
 from kubelet_rs.apiserver.version import server_release
 from kubelet_rs.cli.findings import Finding
 from kubelet_rs.config.settings import Config
-from kubelet_rs.config.validate import check_locked_gates
+from kubelet_rs.config.validate import check_settled_gates
 from kubelet_rs.model.release import NEWEST, OLDEST, Release
 
 _MAX_SKEW = 3
@@ -47,7 +47,7 @@ async def check_releases(config: Config, client: ApiClient | None, findings: lis
             kubelet, server = await node_release(client, config.node_name), await server_release(client)
     if not config.kubernetes_release:
         config = config.for_release((kubelet or server or config.release).or_nearest_known())
-    check_locked_gates(config)
+    check_settled_gates(config)
     found = list(compare_releases(config.release, kubelet, server))
     findings += found or [Finding("ok", "release", "kubelet-rs", f"would stand in for {config.release.version}")]
     return config

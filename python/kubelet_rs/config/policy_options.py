@@ -1,10 +1,11 @@
-"""The options of the CPU and topology policies. Each function raises SettingError."""
+"""The options of the CPU and topology policies. A bad one raises SettingError."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from kubelet_rs.config import kinds
 from kubelet_rs.config.settings import Config, SettingError
+from kubelet_rs.generated.gates import GateName
 
 _CPU_STABLE = ("full-pcpus-only",)
 _CPU_BETA = ("distribute-cpus-across-numa", "strict-cpu-reservation", "prefer-align-cpus-by-uncorecache")
@@ -33,8 +34,15 @@ def _switch(field: str, given: Mapping[str, str], name: str) -> bool:
         raise SettingError(field, f"{name}: {error}") from None
 
 
-def _is_beta(name: str, config: Config) -> bool:
-    return name not in _STABLE_SINCE or config.release.minor < _STABLE_SINCE[name]
+def beta_options(config: Config) -> Iterator[tuple[str, str, GateName]]:
+    """The field, name and gate of each option in use that is still beta in this release."""
+    stable = {name for name, minor in _STABLE_SINCE.items() if minor <= config.release.minor}
+    for name in config.cpu_manager_policy_options:
+        if name in _CPU_BETA and name not in stable:
+            yield "cpu_manager_policy_options", name, "CPUManagerPolicyBetaOptions"
+    topology = config.topology_manager_policy_options if config.topology_manager_policy != "none" else {}
+    if _MOST_NODES in topology and _MOST_NODES not in stable:
+        yield "topology_manager_policy_options", _MOST_NODES, "TopologyManagerPolicyBetaOptions"
 
 
 def cpu_options(config: Config) -> CpuOptions:
@@ -46,8 +54,6 @@ def cpu_options(config: Config) -> CpuOptions:
             raise SettingError(field, f"{name} is an alpha option, which kubelet-rs does not have")
         if name not in _CPU_STABLE + _CPU_BETA:
             raise SettingError(field, f'"{name}" is not one of {", ".join(_CPU_STABLE + _CPU_BETA)}')
-        if name in _CPU_BETA and _is_beta(name, config) and not config.gate("CPUManagerPolicyBetaOptions"):
-            raise SettingError(field, f"{name} needs the feature gate CPUManagerPolicyBetaOptions")
     options = CpuOptions(*(_switch(field, given, name) for name in _CPU_STABLE + _CPU_BETA))
     if options.distribute and options.by_cache:
         raise SettingError(field, f"{_CPU_BETA[0]} and {_CPU_BETA[2]} cannot be used together")
@@ -58,8 +64,6 @@ def topology_options(config: Config) -> TopologyOptions:
     field, given = "topology_manager_policy_options", config.topology_manager_policy_options
     for name in given.keys() - {_CLOSEST, _MOST_NODES}:
         raise SettingError(field, f'"{name}" is neither {_CLOSEST} nor {_MOST_NODES}')
-    if _MOST_NODES in given and _is_beta(_MOST_NODES, config) and not config.gate("TopologyManagerPolicyBetaOptions"):
-        raise SettingError(field, f"{_MOST_NODES} needs the feature gate TopologyManagerPolicyBetaOptions")
     most = given.get(_MOST_NODES, str(_USUAL_MOST_NODES))
     if not (most.isdecimal() and len(most) < 10 and int(most) >= _USUAL_MOST_NODES):
         raise SettingError(field, f'{_MOST_NODES} must be a number of at least {_USUAL_MOST_NODES}, not "{most}"')

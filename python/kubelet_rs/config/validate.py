@@ -10,7 +10,7 @@ from kubelet_rs.config import kinds
 from kubelet_rs.config.ciphers import openssl_ciphers
 from kubelet_rs.config.files import Warn
 from kubelet_rs.config.gates import spec_in, support_of, why_ignored
-from kubelet_rs.config.policy_options import cpu_options, topology_options
+from kubelet_rs.config.policy_options import beta_options, cpu_options, topology_options
 from kubelet_rs.config.rows import NO_LIMIT, Setting
 from kubelet_rs.config.settings import SETTINGS, Config, SettingError
 from kubelet_rs.config.thresholds import parse_thresholds
@@ -20,6 +20,7 @@ from kubelet_rs.model.api import Json
 from kubelet_rs.model.cpu_lists import cpu_list
 from kubelet_rs.model.io_limits import parse_io_limits
 from kubelet_rs.model.quantity import units
+from kubelet_rs.model.release import NEWEST
 
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
@@ -56,12 +57,12 @@ def validate(config: Config, warn: Warn) -> None:
             _check_row(setting, value)
             if name in _FORMS:
                 _FORMS[name](value)
-            if name in _NEEDS_GATE and not config.gate(_NEEDS_GATE[name]):
-                raise ValueError(f"needs the feature gate {_NEEDS_GATE[name]}")
         except ValueError as error:
             raise SettingError(name, setting.cause_of(error)) from None
         if setting.support == "ignored":
             warn("A setting has no effect here", setting=setting.label, reason=setting.help)
+    # The release may not be settled yet, and the newest needs the fewest gates.
+    _check_needed_gates(config.for_release(NEWEST))
     for name, cause in _conflicts(config):
         raise SettingError(name, cause)
     if config.bootstrap_kubeconfig and not config.kubeconfig:
@@ -89,13 +90,23 @@ def _check_gates(config: Config, warn: Warn) -> None:
             warn("A feature gate has no effect here", gate=gate, reason="It is not implemented.")
 
 
-def check_locked_gates(config: Config) -> None:
+def check_settled_gates(config: Config) -> None:
     """For when the release is settled. Raises SettingError."""
     for name, value in config.feature_gates.items():
         spec = GATE_SPECS.get(name, {}).get(config.release.minor)
         if spec and spec.locked and spec.default != value:
             cause = f"{name} is locked to {str(spec.default).lower()} in {config.release.name}"
             raise SettingError("feature_gates", cause)
+    _check_needed_gates(config)
+
+
+def _check_needed_gates(config: Config) -> None:
+    for name, gate in _NEEDS_GATE.items():
+        if getattr(config, name) not in (SETTINGS[name].default, None) and not config.gate(gate):
+            raise SettingError(name, f"needs the feature gate {gate}")
+    for name, option, gate in beta_options(config):
+        if not config.gate(gate):
+            raise SettingError(name, f"{option} needs the feature gate {gate}")
 
 
 def _check_row(setting: Setting, value: Any) -> None:

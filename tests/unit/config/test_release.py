@@ -84,6 +84,30 @@ async def test_the_release_decides_defaults_and_locks(load):
         await settled(35, "--feature-gates=ExecProbeTimeout=false")
 
 
+@pytest.mark.parametrize(
+    ("stable_in", "settings"),
+    [
+        (35, "imageMaximumGCAge: 1h"),
+        (35, "cpuManagerPolicyOptions: {strict-cpu-reservation: 'true'}"),
+        (36, "cpuManagerPolicyOptions: {prefer-align-cpus-by-uncorecache: 'true'}"),
+        (35, "topologyManagerPolicyOptions: {max-allowable-numa-nodes: '16'}"),
+    ],
+)
+async def test_a_first_start_judges_the_need_for_a_gate_by_the_clusters_release(load, write, stable_in, settings):
+    policies = "cpuManagerPolicy: static\nreservedSystemCPUs: '0'\ntopologyManagerPolicy: best-effort\n"
+    config = load("--feature-gates=AllBeta=false", f"--config={write(policies + settings)}")
+    assert config.release.minor == 34
+    with pytest.raises(ConfigError, match="needs the feature gate"):
+        await ReleaseChoice(config, Cluster({"minor": str(stable_in - 1)})).at_start()
+    assert (await ReleaseChoice(config, Cluster({"minor": str(stable_in)})).at_start()).release.minor == stable_in
+
+
+def test_a_setting_that_needs_its_gate_in_every_release_is_refused_at_once(load, write):
+    path = write("cpuManagerPolicy: static\ncpuManagerPolicyOptions: {distribute-cpus-across-numa: 'true'}")
+    with pytest.raises(ConfigError, match=f"{path}: .*distribute-cpus-across-numa needs the feature gate"):
+        load("--feature-gates=AllBeta=false", f"--config={path}")
+
+
 @pytest.mark.parametrize("text", ["1.33", "1.99", "latest", "2.0"])
 def test_an_unknown_release_is_refused(load, text):
     with pytest.raises(ConfigError, match=r"^--kubernetes-release: "):
