@@ -7,11 +7,13 @@ import asyncio
 import base64
 import dataclasses
 import os
+import time
 
 import yaml
 
 from kubelet_rs.apiserver.client import ApiClient
 from kubelet_rs.certs.identity import Identity
+from kubelet_rs.certs.pem import first_expiry
 from kubelet_rs.certs.rotation import Rotation, is_current
 from kubelet_rs.certs.store import Store, follow, read_pair
 from kubelet_rs.config.errors import ConfigError
@@ -65,7 +67,8 @@ class Connection:
             kubeconfig = load_kubeconfig(config.kubeconfig)
             pair = stored or _own_pair(kubeconfig)
             self._identity = Identity(config, kubeconfig, pair)
-            fault = "" if is_current(pair) else f"{config.kubeconfig} has no client certificate that is still valid"
+            is_valid = pair and time.time() < first_expiry(pair)
+            fault = "" if is_valid else f"{config.kubeconfig} has no client certificate that is still valid"
         except ConfigError as error:
             if not config.bootstrap_kubeconfig:
                 raise

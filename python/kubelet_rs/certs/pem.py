@@ -112,8 +112,17 @@ def roots_of_distinct_names(bundle: bytes) -> list[list[bytes]]:
 
 def first_certificate(text: bytes) -> Certificate:
     """Raises ValueError."""
+    return _certificate(next(iter(blocks(text, b"CERTIFICATE")), b""))
+
+
+def first_expiry(chain: bytes) -> float:
+    """Raises ValueError."""
+    return min(_certificate(der).not_after for der in blocks(chain, b"CERTIFICATE"))
+
+
+def _certificate(der: bytes) -> Certificate:
     try:
-        fields = _fields(blocks(text, b"CERTIFICATE")[0])
+        fields = _fields(der)
         start, end = _elements(fields[3][1])
         names = next((_names(content) for tag, content in fields if tag == _EXTENSIONS), frozenset())
         subject = [(kind, value.decode(errors="replace")) for kind, value in _attributes(fields[4][1])]

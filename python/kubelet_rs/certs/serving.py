@@ -25,18 +25,21 @@ log = get_logger(__name__)
 _IP_TYPES, _NAME_TYPES = ("InternalIP", "ExternalIP"), ("Hostname", "InternalDNS", "ExternalDNS")
 
 
-def certificate_names(addresses: list[NodeAddress]) -> frozenset[str]:
-    """The names that a certificate needs for a Node's addresses. The API server does not check those."""
-    names = set()
+def certificate_names(addresses: list[NodeAddress], *, needs_ip: bool) -> frozenset[str]:
+    """The names that a certificate needs for a Node's addresses, which the API server does not check.
+
+    With `needs_ip` there are none until the Node has an IP address, which a cloud's controller may add later.
+    """
+    ips, names = set(), set()
     for each in addresses:
         kind, address = each.get("type"), each.get("address", "")
         if kind in (*_IP_TYPES, *_NAME_TYPES) and address:
             try:
-                names.add(str(ipaddress.ip_address(address)))
+                ips.add(str(ipaddress.ip_address(address)))
             except ValueError:
                 if kind in _NAME_TYPES:
                     names.add(address)
-    return frozenset(names)
+    return frozenset(ips | names if ips or not needs_ip else ())
 
 
 class ServingCertificate:
@@ -80,7 +83,7 @@ class ServingCertificate:
                     return signer
 
                 def names() -> frozenset[str]:
-                    return certificate_names(self._addresses())
+                    return certificate_names(self._addresses(), needs_ip=not self._config.gate("AllowDNSOnlyNodeCSR"))
 
                 await Rotation(self._config.node_name, self._store, self._pair, requester, self._install, names).run()
             elif self._config.gate("ReloadKubeletServerCertificateFile"):

@@ -4,8 +4,9 @@ from kubelet_rs.config.rows import Support
 from kubelet_rs.generated.gates import GATE_SPECS, GateSpec
 
 _HONOURED = """
-    AllAlpha AllBeta AllowOverwriteTerminationGracePeriodSeconds CPUManagerPolicyBetaOptions ComponentFlagz
-    ComponentStatusz ContainerCheckpoint DefaultPodSysctls DisableNodeKubeProxyVersion DynamicResourceAllocation
+    AllAlpha AllBeta AllowDNSOnlyNodeCSR AllowOverwriteTerminationGracePeriodSeconds CPUManagerPolicyBetaOptions
+    ComponentFlagz ComponentStatusz ContainerCheckpoint DefaultPodSysctls DisableNodeKubeProxyVersion
+    DynamicResourceAllocation
     ExecProbeTimeout ExtendWebSocketsToKubelet GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority
     HugepageAwareEviction ImageMaximumGCAge InPlacePodLevelResourcesVerticalScaling InPlacePodVerticalScaling
     InPlacePodVerticalScalingInitContainers KubeletCrashLoopBackOffMax KubeletEnsureSecretPulledImages
@@ -30,7 +31,7 @@ _UNDECLARED = """
     UserNamespacesHostNetworkSupport
 """
 _ALWAYS_ON = """
-    AllowDNSOnlyNodeCSR CSIServiceAccountTokenSecrets ClientsAllowCARotation ClusterTrustBundleProjection
+    CSIServiceAccountTokenSecrets ClientsAllowCARotation ClusterTrustBundleProjection
     ContainerRestartRules CustomCPUCFSQuotaPeriod DRAConsumableCapacity DRAExtendedResource
     DisableCPUQuotaWithExclusiveCPUs EnvFiles HostnameOverride ImageVolume KubeletPodResourcesListUseActivePods
     KubeletSeparateDiskGC KubeletServiceAccountTokenForCredentialProviders MutableCSINodeAllocatableCount

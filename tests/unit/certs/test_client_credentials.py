@@ -176,8 +176,10 @@ async def test_rotation_stores_an_embedded_certificate_and_replaces_it_at_once(a
     await until(lambda: pem.blocks(Store(str(tmp_path / "pki"), "client").load(), b"") != pem.blocks(pair, b""))
 
 
-async def test_an_expired_certificate_falls_back_on_the_bootstrap_token(api, kubeconfig, start):
-    kubeconfig("own.conf", api.authority.pair("old", left=-1))
+@pytest.mark.parametrize("lives", [[-1], [3600, -1]], ids=["its own", "further up its chain"])
+async def test_an_expired_certificate_falls_back_on_the_bootstrap_token(api, kubeconfig, start, lives):
+    own, *others = (api.authority.pair("old", left=left) for left in lives)
+    kubeconfig("own.conf", own + pem.tidy(b"".join(others), b"CERTIFICATE"))
     await start(bootstrap_kubeconfig=kubeconfig("boot.conf", token="join"))
     post = await decide(api)
     assert (post.peer.user, post.headers["authorization"]) == (None, "Bearer join")

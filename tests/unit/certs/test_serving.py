@@ -170,8 +170,8 @@ async def test_the_tls_settings_decide_whether_a_tls12_chacha_client_is_served(s
 
 async def test_a_certificate_is_requested_for_the_addresses_and_again_when_one_is_added(api, serve, monkeypatch):
     monkeypatch.setattr(rotation, "CHECK_PERIOD", 0.01)
-    addresses = [{"type": "Hostname", "address": "n"}]
-    visit = await serve(api.connect(), lambda: addresses, server_tls_bootstrap=True)
+    addresses, gates = [{"type": "Hostname", "address": "n"}], {"AllowDNSOnlyNodeCSR": True}
+    visit = await serve(api.connect(), lambda: addresses, server_tls_bootstrap=True, feature_gates=gates)
     assert not await visit()
     before = await rotations()
     for names in ({"n"}, {"n", "fd00::1"}):
@@ -194,7 +194,7 @@ async def rotations():
 
 
 async def test_given_files_that_have_the_nodes_names_but_another_subject_are_replaced_at_once(api, serve, tmp_path):
-    addresses = [{"type": "Hostname", "address": "n"}]
+    addresses = [{"type": "Hostname", "address": "n"}, {"type": "InternalIP", "address": "127.0.0.1"}]
     visit = await serve(api.connect(), lambda: addresses, server_tls_bootstrap=True, **own_pair(tmp_path, "n"))
     assert await visit() == ("anonymous", {"n", "127.0.0.1"})
     post = await api.next(lambda request: request.method == "POST")
@@ -210,8 +210,15 @@ def test_an_address_that_is_not_what_its_type_says_or_of_an_unknown_type_is_not_
         "ExternalDNS": "",
         "Rack": "10.0.0.2",
     }
-    names = certificate_names([{"type": kind, "address": address} for kind, address in addresses.items()])
+    names = certificate_names(
+        [{"type": kind, "address": address} for kind, address in addresses.items()], needs_ip=True
+    )
     assert names == {"10.0.0.1", "2001:db8::1", "n.internal"}
+
+
+@pytest.mark.parametrize(("needs_ip", "names"), [(True, set()), (False, {"n"})])
+def test_a_node_without_an_ip_address_asks_only_if_the_gate_allows(needs_ip, names):
+    assert certificate_names([{"type": "Hostname", "address": "n"}], needs_ip=needs_ip) == names
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
