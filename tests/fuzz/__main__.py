@@ -6,6 +6,7 @@ An input fails if it raises what the target does not expect, or if a part of it,
 import importlib.util
 import logging
 import random
+import signal
 import sys
 import time
 from pathlib import Path
@@ -63,8 +64,10 @@ def main(name, out, seconds):
         if data and spent < SHARE_FOR_GROWTH * ((now := time.process_time()) - began):
             check_growth(target, data, out)
             spent += time.process_time() - now
+        if time.process_time() - began > seconds:  # libFuzzer's own limit would count the time that others take
+            signal.raise_signal(signal.SIGUSR1)
 
-    options = [f"-max_total_time={seconds}", "-max_len=4096", "-print_final_stats=1", f"-artifact_prefix={out}/{name}-"]
+    options = ["-max_len=4096", "-print_final_stats=1", f"-artifact_prefix={out}/{name}-"]
     atheris.Setup([sys.argv[0], *options, str(corpus)], test_one)
     atheris.Fuzz()
 
