@@ -311,7 +311,9 @@ def test_a_resize_reaches_the_slice_and_the_scope_and_outlasts_a_reload(agent, s
     item = burstable("resized")
     item["metadata"]["annotations"] = {"kubelet-rs/cpu-burst-percent": "50"}
     item = space.start(item)
-    for millis, mib in ((600, 256), (200, 96)):
+    for millis, mib, percent in ((600, 256, 50), (300, 96, 50), (120, 80, 0)):
+        if not percent:
+            space.patch("pods", "resized", {"metadata": {"annotations": None}})
         limits = {"cpu": f"{millis}m", "memory": f"{mib}Mi"}
         space.patch(
             "pods", "resized/resize", {"spec": {"containers": [{"name": "main", "resources": {"limits": limits}}]}}
@@ -319,7 +321,7 @@ def test_a_resize_reaches_the_slice_and_the_scope_and_outlasts_a_reload(agent, s
         after = space.until(
             "resized", lambda now, limits=limits: statuses(now)["main"]["resources"]["limits"] == limits, "the new size"
         )
-        wanted = {"cpu.max": f"{millis}00 100000", "cpu.max.burst": str(millis * 50), "memory.max": str(mib * MIB)}
+        wanted = {"cpu.max": f"{millis}00 100000", "cpu.max.burst": str(millis * percent), "memory.max": str(mib * MIB)}
         eventually(lambda wanted=wanted: files(slice_of(item), *wanted) == wanted, "the slice to follow")
         run("systemctl", "daemon-reload")
         assert files(slice_of(item), *wanted) == files(scope_of(item), *wanted) == wanted

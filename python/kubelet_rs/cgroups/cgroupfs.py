@@ -83,17 +83,27 @@ class Cgroupfs:
                 if ".rsvd." not in file:  # kernels before 5.7 lack these
                     raise
 
-    def lifting(self, name: Name, limits: Limits) -> Limits:
-        """`limits`, with UNLIMITED for a CPU or memory limit that the cgroup has and they do not."""
+    def lifting(self, name: Name, limits: Limits, *, own_burst: bool) -> Limits:
+        """`limits`, with UNLIMITED for a CPU or memory limit that the cgroup has and they do not.
 
-        def has(v2_file: str, v1_file: str) -> bool:
-            file = v2_file if self._hierarchy.v2 else v1_file
+        A burst may be another program's. Unless it is known as the agent's own, it goes only if it forbids the quota.
+        """
+
+        def number(file: str) -> int:
+            """Negative for none."""
             try:
                 value = read_text(f"{self._hierarchy.mounts[file.partition('.')[0]]}{self._names.path(name)}/{file}")
             except FileNotFoundError:
-                return False
-            return not value.startswith("max") and 0 <= int(value.split()[0]) < _V1_NO_LIMIT
+                return -1
+            return -1 if value.startswith("max") else int(value.split()[0])
 
+        def has(v2_file: str, v1_file: str) -> bool:
+            return 0 <= number(v2_file if self._hierarchy.v2 else v1_file) < _V1_NO_LIMIT
+
+        if limits.cpu_burst is None and (
+            own_burst or (limits.cpu_quota and number("cpu.max.burst") > limits.cpu_quota)
+        ):
+            limits = dataclasses.replace(limits, cpu_burst=0)
         if limits.cpu_quota is None and has("cpu.max", "cpu.cfs_quota_us"):
             limits = dataclasses.replace(limits, cpu_quota=UNLIMITED)
         if limits.memory is None and has("memory.max", "memory.limit_in_bytes"):

@@ -194,12 +194,13 @@ class Cgroups:
         wanted = name, limits = self.names.pod(qos_class(pod), uid), self._policy.pod(pod)
         if self._pods.get(uid) == wanted and self._tree.exists(name):
             return
-        operation = "update" if self._pods.pop(uid, None) else "create"
-        self._pods[uid] = name, await self._attempt(operation, self._ensure, name, limits)
+        _, before = self._pods.pop(uid, (name, None))
+        operation = "update" if before else "create"
+        self._pods[uid] = name, await self._attempt(operation, self._ensure, name, limits, before or Limits())
 
-    def _ensure(self, name: Name, limits: Limits) -> Limits:
+    def _ensure(self, name: Name, limits: Limits, before: Limits) -> Limits:
         """Returns what of `limits` is in force."""
-        whole = self._tree.lifting(name, limits)
+        whole = self._tree.lifting(name, limits, own_burst=bool(before.cpu_burst))
         if limits.memory and (used := self._tree.would_squeeze(name, limits.memory)):
             if not self._tree.is_empty(name):  # v2 would make room by killing a container
                 raise CgroupError(f"cannot lower the pod's memory limit to {limits.memory} bytes while it uses {used}")

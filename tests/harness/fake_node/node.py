@@ -74,7 +74,7 @@ class _Machine:
     def exists(self, name):
         return name in self.cgroups
 
-    def lifting(self, name, limits):
+    def lifting(self, name, limits, own_burst):
         return limits
 
     def would_squeeze(self, name, limit):

@@ -10,6 +10,7 @@ import pytest
 from harness.resource_fakes import GIB, MIB, Index, Node, View, container, pod
 from kubelet_rs.cgroups import cgroupfs, manager
 from kubelet_rs.cgroups.host import Hierarchy, Host
+from kubelet_rs.cgroups.limits import CPU_BURST
 from kubelet_rs.cgroups.manager import CgroupError, Cgroups
 from kubelet_rs.config.settings import Config
 
@@ -60,6 +61,22 @@ async def test_v1_limits_go_to_each_controllers_tree(make, written):
         f"cpu/{POD}/cpu.cfs_quota_us": 25_000,
         f"memory/{POD}/memory.limit_in_bytes": 64 * MIB,
     }
+
+
+async def test_a_burst_goes_with_its_annotation(make, written):
+    cgroups, item = make(True), limited()
+    await cgroups.ensure_pod(item | {"metadata": item["metadata"] | {"annotations": {CPU_BURST: "40"}}})
+    assert written[f"{POD}/cpu.max.burst"] == 10_000
+    await cgroups.ensure_pod(item)
+    assert written[f"{POD}/cpu.max.burst"] == 0
+
+
+@pytest.mark.parametrize(("burst", "reset"), [(25_000, None), (25_001, 0)])
+async def test_a_burst_of_unknown_origin_stays_unless_it_forbids_the_quota(make, written, tmp_path, burst, reset):
+    (tmp_path / POD).mkdir(parents=True)
+    (tmp_path / POD / "cpu.max.burst").write_text(f"{burst}\n")
+    await make(True).ensure_pod(limited())
+    assert written.get(f"{POD}/cpu.max.burst") == reset
 
 
 async def test_v2_limits_are_written_once(make, written):

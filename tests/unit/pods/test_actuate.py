@@ -18,6 +18,12 @@ def test_a_burst_is_lowered_before_its_quota(unified, old, quotas):
     assert in_steps({"cpu_quota": old}, new) == [new | {"cpu_quota": quota} for quota in quotas]
 
 
+def test_a_burst_that_is_no_longer_asked_for_goes_before_the_quota_is_lowered():
+    old = {"cpu_quota": 60_000, "unified": {"cpu.max.burst": "30000"}}
+    steps = in_steps(old, {"cpu_quota": 20_000, "unified": {}})
+    assert steps == [{"cpu_quota": quota, "unified": {"cpu.max.burst": "0"}} for quota in (60_000, 20_000)]
+
+
 def test_the_pods_cgroup_holds_the_old_size_and_the_new_meanwhile():
     old = Size({"main": {"requests": {"cpu": "2"}, "limits": {"cpu": "2"}}}, {"limits": {"cpu": "4"}})
     new = Size({"main": {"requests": {"cpu": "1"}, "limits": {"cpu": "3", "memory": "1Mi"}}}, {"limits": {"cpu": "3"}})

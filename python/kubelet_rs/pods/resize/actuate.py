@@ -85,7 +85,9 @@ def envelope(old: Size, new: Size) -> Size:
 
 
 def in_steps(old: LinuxContainerResources, new: LinuxContainerResources) -> list[LinuxContainerResources]:
-    """The runtime sets a quota first, which the old burst may forbid."""
+    """The runtime sets a quota first, which the old burst may forbid. It keeps a burst that is not mentioned."""
+    if "cpu.max.burst" in old.get("unified", ()):
+        new = new | {"unified": {"cpu.max.burst": "0"} | new["unified"]}
     if "cpu.max.burst" in new["unified"] and old.get("cpu_quota", 0) > new["cpu_quota"]:
         return [new | {"cpu_quota": old["cpu_quota"]}, new]
     return [new]
