@@ -112,7 +112,7 @@ conformance: cluster-tools $(AGENT)
 	tests/conformance/compare $(AGENT)
 
 conformance-wide: cluster-tools $(AGENT)
-	status=0; for suite in wide node; do \
+	status=0; for suite in $$($(PYTHON) -B tests/conformance/suites.py); do \
 		CONFORMANCE_SUITE=$$suite LAB_NAME=$$suite tests/conformance/compare $(AGENT) || status=1; done; exit $$status
 
 cluster: cluster-tools $(AGENT)

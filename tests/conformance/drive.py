@@ -1,37 +1,52 @@
 """Inside a lab: start the kubelet, run the tests, and print the counts and each failure."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import outcomes
 from e2e_images import push_all
+from suites import NODE_E2E, SUITES
 
 from harness.kube import NODE, NODE_IP, Api, Kubelet, condition, wait_for
 
-
-class Suite(NamedTuple):
-    program: str
-    focus: str
-    skip: str = ""
-
-
-CONFORMANCE = r"\[NodeConformance\]|\[sig-(node|storage)\].*\[Conformance\]"
-OUT_OF_REACH = r"\[(Alpha|Benchmark|Disruptive|Flaky|Feature:(OffByDefault|Example|Kind|GPU|.*ResourceUsage))"
-"""Gates that are off, tests that only measure, and those that need ssh, a unit to restart, or hardware."""
-SUITES = {
-    "conformance": Suite("e2e.test", CONFORMANCE),
-    # Other drivers need a cloud, or an image that cannot be had.
-    "wide": Suite(
-        "e2e.test",
-        r"\[sig-(node|storage)\]",
-        rf"{CONFORMANCE}|{OUT_OF_REACH}|\[Driver: (azure|cinder|csi-|iscsi|nfs|pd\.|vsphere)|NFS|CSI",
-    ),
-    "node": Suite("e2e_node.test", "", rf"{OUT_OF_REACH}|\[Serial\]"),
-}
 ADMINISTRATOR = ("--clusterrole=cluster-admin", "--serviceaccount=default:default")
+AS_THE_NODE_SUITE_STARTS_IT = {
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "evictionPressureTransitionPeriod": "30s",
+    "fileCheckFrequency": "10s",
+    "maxPods": 110,
+    "readOnlyPort": 10255,
+    "serializeImagePulls": False,
+    "volumeStatsAggPeriod": "10s",
+}
+
+
+def keep_inside_the_lab(*paths: str) -> None:
+    for path in paths:
+        (own := Path(f"{os.environ['LAB_DIR']}/root{path}")).mkdir(mode=0o1777)
+        subprocess.run(["mount", "--bind", own, path], check=True)
+
+
+def start_as_a_unit(kubelet: Kubelet, home: Path) -> list[str]:
+    """The node suite would start a control plane and a kubelet of its own. Returns the flags that give it the lab's.
+
+    It restarts the kubelet through systemctl, and looks for the kubelet's files in the directory of its program.
+    """
+    kubelet.start(**AS_THE_NODE_SUITE_STARTS_IT)
+    (home / "kubelet-config").symlink_to(Kubelet.config)
+    (home / "kubeconfig").symlink_to(os.environ["KUBECONFIG"])
+    Path("/run/kubelet.pid").write_text(str(kubelet.process.pid))
+    os.environ["KUBELET_COMMAND"] = shlex.join(kubelet.process.args)
+    os.environ["PATH"] = f"{Path(__file__).parent}/service:{os.environ['PATH']}"
+    subprocess.run(["kubectl", "create", "clusterrolebinding", "e2e", *ADMINISTRATOR], check=True, capture_output=True)
+    token = subprocess.check_output(["kubectl", "create", "token", "default", "--duration=24h"], text=True).strip()
+    cluster = [f"--host=https://{NODE_IP}:6443", f"--bearer-token={token}", "--dns-domain=cluster.local"]
+    return ["--start-services=false", "--prepull-images=false", f"--node-name={NODE}", *cluster]
+
 
 tools = Path(os.environ["LAB_HOME"], f"e2e-{os.environ['LAB_KUBERNETES']}")
 out = Path(os.environ["LAB_HOME"], "out", os.environ["LAB_NAME"])
@@ -40,30 +55,22 @@ out.mkdir(parents=True, exist_ok=True)
 push_all(tools)
 suite = SUITES[os.environ.get("CONFORMANCE_SUITE", "conformance")]
 api, kubelet = Api(), Kubelet(sys.argv[1])
-kubelet.start()
+keep_inside_the_lab("/tmp", "/mnt")
+(home := Path("/run/e2e")).mkdir()
+(home / suite.program).symlink_to(tools / suite.program)
+if suite.program == NODE_E2E:
+    arguments = start_as_a_unit(kubelet, home)
+else:
+    kubelet.start()
+    arguments = ["--provider=skeleton"]
 wait_for(lambda: condition(api.get(f"/api/v1/nodes/{NODE}")), "the node")
 options = [f"--procs={os.environ.get('LAB_JOBS', 16)}", f"--focus={(*sys.argv[2:], suite.focus)[0]}", "--no-color"]
 options += [f"--skip={each}" for each in (suite.skip, os.environ.get("CONFORMANCE_SKIP")) if each]
-options += [
-    f"--output-dir={out}",
-    "--json-report=report.json",
-    "--silence-skips",
-    "--timeout=90m",
-    "--flake-attempts=2",
-]
+options += [f"--focus-file={suite.files}"] if suite.files else []
+options += [f"--output-dir={out}", "--json-report=report.json", "--silence-skips", "--timeout=3h", "--flake-attempts=2"]
 with (out / "ginkgo.log").open("w") as log:
-    arguments = ["--provider=skeleton", "--dump-logs-on-failure=false"]
-    if suite.program == "e2e_node.test":  # which would otherwise start a control plane and a kubelet of its own
-        subprocess.run(["kubectl", "create", "clusterrolebinding", "e2e", *ADMINISTRATOR], check=True)
-        token = subprocess.check_output(["kubectl", "create", "token", "default", "--duration=24h"], text=True).strip()
-        arguments = [
-            "--start-services=false",
-            "--prepull-images=false",
-            f"--node-name={NODE}",
-            f"--bearer-token={token}",
-        ]
-        arguments += [f"--host=https://{NODE_IP}:6443", "--dump-logs-on-failure=false"]
-    subprocess.run([tools / "ginkgo", *options, tools / suite.program, "--", *arguments], stdout=log, stderr=log)
+    command = [tools / "ginkgo", *options, home / suite.program, "--", *arguments, "--dump-logs-on-failure=false"]
+    subprocess.run(command, stdout=log, stderr=log)
 kubelet.stop()
 (out / "kubelet.log").write_bytes(Kubelet.log.read_bytes())
 

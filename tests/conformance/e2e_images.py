@@ -26,13 +26,20 @@ while IFS== read -rd '' name _; do
 done </proc/self/environ
 exec -a "$0" /bin/busybox "$@"
 """
+NMETER = b"""#!/usr/bin/bash
+now=$EPOCHREALTIME
+printf '%(%T)T.%.3s\\n' "${now%.*}" "${now#*.}"
+"""
+"""Debian's busybox lacks this applet, of which tests ask only the time."""
 KITTEN = {"data.json": b'{"image": "kitten.jpg"}\n', "etc/os-release": b'NAME="Alpine Linux"\n'}
 """What the tests of image volumes look for."""
+NOT_APPLETS = ("nc.openbsd", "nsenter")
+"""With busybox's nsenter, commands that are meant for the node's own programs would run more applets."""
 
 
 def _layer(files: dict[str, bytes], links: dict[str, str] | None = None, setuid: str = "") -> bytes:
     """busybox and `files`, with bash as the shell unless `links` says otherwise."""
-    files = {"etc/passwd": USERS, "etc/group": GROUPS, **images.with_libraries("bash"), **files}
+    files = {"etc/passwd": USERS, "etc/group": GROUPS, "bin/nmeter": NMETER, **images.with_libraries("bash"), **files}
     out = io.BytesIO(images.busybox_layer(files))
     with tarfile.open(fileobj=out, mode="a") as tar:
         if setuid:
@@ -71,22 +78,34 @@ def _private_registry() -> dict[str, bytes]:
 def push_all(tools: Path) -> None:
     listed = subprocess.check_output([tools / "e2e.test", "--list-images"], text=True).split()
     pki = {f"localhost.{kind}": Path(f"/etc/kubernetes/pki/etcd/server.{kind}").read_bytes() for kind in ("crt", "key")}
-    agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **images.with_libraries("curl", "nc.openbsd")}
+    agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **images.with_libraries("curl", *NOT_APPLETS)}
     agnhost |= _private_registry()
     web = {"init": images.binary("catatonit"), "www/index.html": b"<html><body><h1>It works!</h1></body></html>\n"}
     serving = (_layer(web), {"Cmd": ["/init", "--", "httpd", "-f", "-p", "80", "-h", "/www"]})
     made = {
         "agnhost": (
-            _layer(agnhost, {"agnhost-2": "agnhost", "bin/nc": "/usr/bin/nc.openbsd"}),
+            _layer(
+                agnhost,
+                {"agnhost-2": "agnhost"}
+                | {f"bin/{each.partition('.')[0]}": f"/usr/bin/{each}" for each in NOT_APPLETS},
+            ),
             {"Entrypoint": ["/agnhost"], "Cmd": ["pause"]},
         ),
-        "busybox": (_layer({"usr/bin/shell": SHELL}, {"bin/sh": "/usr/bin/shell"}), {"Cmd": ["sh"]}),
+        "busybox": (
+            _layer({"usr/bin/shell": SHELL}, {"bin/sh": "/usr/bin/shell"}),
+            {"Cmd": ["sh"]},
+        ),
         "glibc-dns-testing": (_layer({}), {"Cmd": ["sh"]}),
         "httpd": serving,
+        "ipc-utils": (_layer(images.with_libraries("ipcmk", "ipcrm", "ipcs")), {"Cmd": ["sh"]}),
         "kitten": (_layer(KITTEN), {"Cmd": ["sh"]}),
         "nginx": serving,
         "nonroot": (_layer({}), {"Cmd": ["sh"], "User": "1234"}),
         "nonewprivs": (_layer({"nnp": (tools / "nonewprivs").read_bytes()}, setuid="nnp"), {"Cmd": ["/nnp"]}),
+        "sample-device-plugin": (
+            _layer({"plugin": (tools / "sample-device-plugin").read_bytes()}),
+            {"Entrypoint": ["/plugin"]},
+        ),
     }
     for name in (each.partition("/")[2] for each in listed if each.startswith("registry.k8s.io/e2e-test-images/")):
         if found := made.get(name.rpartition("/")[2].partition(":")[0]):
