@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from kubelet_rs.generated.core import Container, Pod
@@ -67,16 +67,6 @@ class Grace:
         while not task.done() and self.left():
             await self.until_shortened(task, self.left())
 
-    async def bound(self, work: Awaitable[None]) -> None:
-        """Await `work`, giving up on it when the period ends."""
-        task = asyncio.ensure_future(work)
-        try:
-            await self.outwait(task)
-            if task.done():
-                task.result()
-        finally:
-            task.cancel()
-
 
 def _container_of(pod: Pod, run: RuntimeContainer) -> Container:
     """For a pod whose spec is gone, the run's annotations still have what a stop needs."""
@@ -138,12 +128,14 @@ class Killer:
         log.v(0 if why else 2, "Stopping a container", pod=full_name(pod), container=run.name, why=message)
         if why or run.name not in state.timeline.kills:
             state.timeline.killed(run.name, message)
-        if grace.left():
-            await grace.bound(self._pre_stop(pod, state, run))
-        if after:
-            await grace.outwait(after)
         calls: list[asyncio.Task[str]] = []
+        # A hook that outlasts the period keeps running, and so has the container's last seconds too.
+        hook = asyncio.create_task(self._pre_stop(pod, state, run), name="pre-stop") if grace.left() else None
         try:
+            for earlier in filter(None, (hook, after)):
+                await grace.outwait(earlier)
+            if hook and hook.done():
+                hook.result()
             with state.timeline.stage("stop", run.name):
                 while not calls or not calls[-1].done():  # a shorter period is one more call, with a nearer timeout
                     calls.append(asyncio.create_task(self._signal(run, grace, shim), name="stop-container"))
@@ -151,8 +143,8 @@ class Killer:
             if fault := calls[-1].result():
                 raise ActionError("", f'failed to stop container "{run.name}": {fault}')
         finally:
-            for call in calls:
-                call.cancel()
+            for task in filter(None, (hook, *calls)):
+                task.cancel()
             state.cache.container_changed(run.id, run.sandbox_id)
 
     async def stop_containers(
