@@ -8,6 +8,7 @@ from settling import PULL_FAILURES
 
 from harness.comparing import Difference, comparable_status, differences, evened
 from harness.pod_rules import entries
+from harness.workloads import ended
 
 _LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
@@ -87,8 +88,10 @@ def judge(story, theirs, ours):
         their_view, our_view = view(story, their_scene), view(story, our_scene)
         our_view["lapses"] = _lapses(their_scene, our_scene)
         unlisted, parted = [], False
+        ended_before = number > 0 and ended(ours[number - 1])
         for each in differences(their_view, our_view):
-            if row := listed_difference(Case(*each, story["pod"]["spec"], steps[: number + 1], their_view, our_view)):
+            case = Case(*each, story["pod"]["spec"], steps[: number + 1], their_view, our_view, ended_before)
+            if row := listed_difference(case):
                 met.add(row.subject)
                 parted |= row.parts_ways
             else:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from settling import HIDDEN_RUN
+
 from harness.kube import RELEASE
 from harness.pod_rules import restarts
 
@@ -19,6 +21,8 @@ class Case(NamedTuple):
     """Up to this scene."""
     their_view: dict
     our_view: dict
+    ended_before: bool
+    """Our pod had ended by the scene before this one."""
 
     def after(self, event):
         return any(event in (step.get("do"), step.get("node")) for step in self.steps)
@@ -77,8 +81,12 @@ def _(case):
 
 @row("A container that exits with 0 when it is stopped for a dead sandbox", parts_ways=True)
 def _(case):
-    only_we_ran_it = case.path[0] == "ran" and str(case.theirs).endswith("term") and "term start" in str(case.ours)
-    return only_we_ran_it and case.steps[-1].get("do") == "kill_sandbox"
+    if case.path[0] != "ran" or not case.after("kill_sandbox") or not case.declared(case.path[1]):
+        return False
+    if case.steps[-1].get("do") == "kill_sandbox":
+        return str(case.theirs).endswith("term") and "term start" in str(case.ours)
+    inits_ended_now = case.steps[-1].get("do") in ("exit", "oom") and "init" in str(case.our_view["did"])
+    return inits_ended_now and not case.theirs and case.their_end(case.path[1], "state").get("exitCode") == 0
 
 
 @row("A container that is killed by SIGKILL", parts_ways=True)
@@ -111,7 +119,8 @@ def _(case):
     if not (case.declared(name) and theirs and ours):
         return False
     is_down = "running" not in ours["state"] and theirs["state"].keys() == ours["state"].keys()
-    return is_down and "containerID" in ours and "containerID" not in theirs
+    made_up = "treat it as exited normally" in str(theirs["lastState"])
+    return is_down and "containerID" not in theirs and ("containerID" in ours or made_up)
 
 
 @row("A new image that cannot be pulled, for a container that its policy would not restart", parts_ways=True)
@@ -131,8 +140,11 @@ def _(case):
 @row("A sidecar that has exited with 0 and cannot start again")
 def _(case):
     name = case.about("state") or case.about("lastState") or ""
-    waiting = name.startswith("side") and case.our_view["status"][name]["state"].get("waiting") == "for its image"
-    return waiting and case.their_end(name, "state").get("exitCode") == 0
+    if not name.startswith("side") or case.their_end(name, "state").get("exitCode") != 0:
+        return False
+    ours = case.our_view["status"][name]
+    kept_by_go = case.after("swap") and ours["state"] == ours["lastState"]
+    return kept_by_go or ours["state"].get("waiting") == "for its image"
 
 
 @row("A pod deleted before it started")
@@ -160,8 +172,7 @@ def _(case):
 
 @row("An init container that runs again under `OnFailure`", parts_ways=True)
 def _(case):
-    frozen = case.their_view["stuck"] and re.fullmatch(r"the status of init\d is behind", case.our_view["stuck"] or "")
-    return frozen and case.sandbox_died and case.spec["restartPolicy"] != "Always"
+    return case.their_view["stuck"] and case.our_view["stuck"] == HIDDEN_RUN and case.sandbox_died
 
 
 @row("A Job's pod that is deleted while a container is being replaced")
@@ -184,9 +195,14 @@ def _(case):
     return name.startswith(("init", "side")) and case.sandbox_died and case.theirs < case.ours
 
 
-@row("A debug container that is added to a pod that has ended")
+@row("An edit of a pod that has ended")
 def _(case):
-    return case.path == ("status", "debug") and case.ended and "waiting" in (case.theirs or case.ours)["state"]
+    debug = case.path == ("status", "debug") and "waiting" in (case.theirs or case.ours)["state"]
+    image = (name := case.about("image")) and "containerID" not in case.our_view["status"][name]
+    deadline = (
+        case.path in (("status", "reason"), ("status", "message")) and case.after("deadline") and case.ended_before
+    )
+    return case.ended and (debug or image or deadline)
 
 
 @row("A pod's cgroup, where an init container or sidecar has no limit")

@@ -3,10 +3,11 @@
 from stories import ABSENT_IMAGE
 
 from harness.kube import condition
-from harness.pod_rules import entries, restarts
+from harness.pod_rules import can_restart_all, entries, restarts
 from harness.workloads import conditions, ended
 
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff")
+HIDDEN_RUN = "an init container's run cannot be shown"
 
 
 def declared(spec):
@@ -68,6 +69,15 @@ def is_abandoned(item, alive):
     ran = [each["state"] for each in entries(item["status"]).values() if "containerID" in each]
     dead = not (alive or condition(item, "PodReadyToStartContainers") or any("running" in state for state in ran))
     return item["spec"]["restartPolicy"] == "Never" and ran and dead and not ended(item)
+
+
+def hides_a_run(item, listening):
+    """The API server refuses to show an init container as running again once it has finished for good."""
+    spec = item["spec"]
+    ends = ((name, entry["state"].get("terminated")) for name, entry in entries(item["status"]).items())
+    again = ((name, end) for name, end in ends if end and name.startswith("init") and name in listening)
+    final = (not restarts(spec, declared(spec)[name], end["exitCode"]) for name, end in again)
+    return any(final) and not can_restart_all(spec)
 
 
 def unrest(item, alive, listening, unready, *, by_go):

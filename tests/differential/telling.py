@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import events
 from cast import Cast
-from settling import declared, is_abandoned, unrest
+from settling import HIDDEN_RUN, declared, hides_a_run, is_abandoned, unrest
 from stage import TIMEOUT, Curtain, RefusalError, next_generation
 from stories import DRIVER, NAMESPACE, plot_of
 
@@ -171,6 +171,8 @@ class Telling:
         """Why it is no use waiting for the pod, if so."""
         if unchanged_for > _PATIENCE and self.stage.has_idled(_PATIENCE):
             return reason
+        if unchanged_for > _ABANDONED and hides_a_run(self.pod, self.cast.listening()):
+            return HIDDEN_RUN
         abandoned = self.stage.go_runs and unchanged_for > _ABANDONED and is_abandoned(self.pod, self.cast.processes())
         return "the pod is abandoned" if abandoned and self.stage.has_idled(_QUIET) else None
 

@@ -161,6 +161,16 @@ CASES = {
         observed(running(), sandboxes=[DEAD]),
         [ReleaseSandboxes(GONE, (running(),))],
     ),
+    "a container under its own Never that is cut short runs again, as under the Go kubelet": (
+        pod(container(restartPolicy="Never")),
+        observed(running(), sandboxes=[DEAD]),
+        [ReleaseSandboxes(GONE, (running(),))],
+    ),
+    "but not after init containers": (
+        pod(container(restartPolicy="Never"), initContainers=[INIT]),
+        observed(exited("init"), running(), sandboxes=[DEAD]),
+        [ReleaseSandboxes(GONE)],
+    ),
     "even an empty one, for its address": (pod(), observed(exited(), sandboxes=[DEAD]), [ReleaseSandboxes(GONE)]),
     "and then replaced": (pod(), observed(exited(), sandboxes=[RELEASED]), [CreateSandbox(1)]),
     "a sandbox without an address is replaced": (

@@ -7,7 +7,7 @@ from kubelet_rs.model.runtime import ProbeResult
 from kubelet_rs.model.views import AdmissionRejection, Ending
 from kubelet_rs.pods.status.generate import End, pod_status, rejected_status, with_times_of
 from kubelet_rs.pods.status.patch import acceptable, status_patch
-from kubelet_rs.pods.sync.observed import CrashBackOff, Failure
+from kubelet_rs.pods.sync.observed import CrashBackOff, Failure, gather_runs
 from kubelet_rs.pods.sync.restarts import back_off_key
 
 INIT = pod(initContainers=[container("init")])
@@ -54,7 +54,7 @@ CASES = {
     "init cannot run again": (
         INIT,
         observed(exited("init"), exited(code=137), sandboxes=REBOOTED, failures={"init": Failure("ErrImagePull", "x")}),
-        ("Pending", UNREADY, ["ErrImagePull", "Error"]),
+        ("Running", UNREADY, ["ErrImagePull", "Error"]),
     ),
     "init collected": (INIT, observed(running()), ("Running", {}, ["Completed", "running"])),
     "new": (
@@ -212,3 +212,17 @@ def test_the_pods_own_figures_are_those_of_its_cgroup():
     status = pod_status(pod(limited, other), known, {}, around)
     assert status["allocatedResources"] == {"cpu": "1100m", "memory": "100M"}
     assert status["resources"] == {"requests": status["allocatedResources"], "limits": {"memory": "2Gi"}}
+
+
+def test_what_the_go_kubelet_told_of_runs_that_it_has_removed_stays():
+    item = pod(initContainers=[container("init"), sidecar("side")])
+    made_up = {"terminated": {"exitCode": 0, "reason": "Completed"}}
+    gone = {"terminated": {"exitCode": 255, "containerID": "containerd://side-2"}}
+    user = {"linux": {"uid": 1000, "gid": 2001}}
+    init = {"name": "init", "state": {"waiting": {"reason": "ErrImagePull"}}, "lastState": made_up, "restartCount": 1}
+    side = {"name": "side", "state": gone, "restartCount": 2, "containerID": "containerd://side-2", "user": user}
+    previous = {"phase": "Running", "initContainerStatuses": [init, side]}
+    known = observed(exited(code=255), sandboxes=REBOOTED)
+    status = pod_status(item, replace(known, runs=gather_runs(item, known.runtime, previous, {}, {})), previous, AROUND)
+    init, side = status["initContainerStatuses"]
+    assert (status["phase"], init["restartCount"], init["lastState"], side["user"]) == ("Running", 1, made_up, user)

@@ -151,7 +151,8 @@ class ContainerStatuses:
         if container.get("volumeMounts"):
             known = before.get("volumeMounts") if self._recursive is None else None
             entry["volumeMounts"] = known or _mounts(container, bool(self._recursive))
-        if not runs:
+        if not runs:  # the Go kubelet tells of runs that it has removed without their IDs
+            entry |= {"restartCount": before.get("restartCount", 0), "lastState": before.get("lastState", {})}
             return entry | {"state": self._failure(name) or _waiting(self._not_yet)}
 
         run, allocated = runs[0], container.get("resources", {})
@@ -163,6 +164,8 @@ class ContainerStatuses:
             entry["allocatedResources"] = allocated["requests"]
         if user := _user(run):
             entry["user"] = {"linux": user}
+        elif "user" in before and container_id(before) == run.id:  # the runtime has forgotten the run
+            entry["user"] = before["user"]
         plain_init = kind == "init" and not is_sidecar(container)
         if run.running:
             probes = observed.probe(run)

@@ -6,7 +6,7 @@ Values are written the way the API server returns them, so that a plain comparis
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from kubelet_rs.generated.core import Pod, PodCondition, PodPhase, PodStatus, ResourceStatus
+from kubelet_rs.generated.core import ContainerStatus, Pod, PodCondition, PodPhase, PodStatus, ResourceStatus
 from kubelet_rs.model.pods import container_statuses, is_terminal
 from kubelet_rs.model.resources import qos_class
 from kubelet_rs.model.runtime import State
@@ -21,7 +21,7 @@ from kubelet_rs.pods.status.conditions import (
 from kubelet_rs.pods.status.containers import ContainerStatuses, close
 from kubelet_rs.pods.status.pod_resources import pod_resources, totals
 from kubelet_rs.pods.sync.observed import Observed, sandbox_fault
-from kubelet_rs.pods.sync.restarts import is_initialized
+from kubelet_rs.pods.sync.restarts import init_due
 from kubelet_rs.support.clock import format_time
 
 
@@ -81,13 +81,20 @@ def rejected_status(
     return status | {"phase": "Failed", "reason": rejection.reason, "message": f"Pod was rejected: {rejection.message}"}
 
 
-def _live_phase(pod: Pod, observed: Observed, previous: PodStatus, all_begun: bool) -> PodPhase:
-    """A pod is Pending again while its init containers run anew, as after a reboot."""
+def _live_phase(
+    pod: Pod, observed: Observed, previous: PodStatus, entries: Mapping[str, ContainerStatus], all_begun: bool
+) -> PodPhase:
+    """A pod is Pending again while its init containers run anew, as after a reboot, but not while one cannot start."""
     if not all_begun:
         return "Pending"
+    was_pending = previous.get("phase") == "Pending"
     if observed.stopping or sandbox_fault(pod, observed.runtime):
-        return "Pending" if pod["spec"].get("initContainers") and previous.get("phase") == "Pending" else "Running"
-    return "Running" if is_initialized(pod, observed) else "Pending"
+        return "Pending" if pod["spec"].get("initContainers") and was_pending else "Running"
+    if not (due := init_due(pod, observed)):
+        return "Running"
+    entry = entries[due["name"]]
+    has_run = "terminated" in entry["state"] or ("waiting" in entry["state"] and entry["lastState"])
+    return "Running" if has_run and (due["name"] in observed.failures or not was_pending) else "Pending"
 
 
 def pod_status(
@@ -105,7 +112,7 @@ def pod_status(
     incomplete = [] if any(begun) or is_true(previous, "Initialized") else incomplete_inits(pod, entries)
     if end:
         close(inits, mains, not incomplete)
-    phase = status["phase"] = end.phase if end else _live_phase(pod, observed, previous, all(begun))
+    phase = status["phase"] = end.phase if end else _live_phase(pod, observed, previous, entries, all(begun))
 
     # A phase that a controller has made final is the one that is published, and such a pod is never ready.
     published = pod["status"]["phase"] if is_terminal(pod["status"]) else phase

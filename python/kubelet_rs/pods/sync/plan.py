@@ -128,13 +128,12 @@ def _main_steps(pod: Pod, observed: Observed) -> Iterator[Step]:
 def _replace_sandbox(pod: Pod, observed: Observed, fault: str) -> Step:
     runtime = observed.runtime
     if any(map(may_run, runtime.containers)) or not all(each.released for each in runtime.sandboxes):
-        # A container that we cut short has not finished, whatever it exits with and whatever its own policy says.
-        gets_new_sandbox = pod["spec"].get("restartPolicy") != "Never"
-        again = {
-            each["name"]
-            for each in started_containers(pod)
-            if gets_new_sandbox or restarts.restart_policy(pod, each) != "Never"
-        }
+        # A container that we cut short has not finished, whatever it exits with. One whose own policy is Never runs
+        # again only where the Go kubelet would run it: in a new sandbox, as one of the first kind of container.
+        spec = pod["spec"]
+        first = (spec.get("initContainers") or spec["containers"]) if spec.get("restartPolicy") != "Never" else []
+        restarting = (each for each in started_containers(pod) if restarts.restart_policy(pod, each) != "Never")
+        again = {each["name"] for each in (*first, *restarting)}
         return ReleaseSandboxes(fault, tuple(run for run in runtime.running() if run.name in again))
     return CreateSandbox(max((each.attempt + 1 for each in runtime.sandboxes), default=0))
 
@@ -157,7 +156,7 @@ def _steps(pod: Pod, observed: Observed) -> Iterator[Step]:
     for runs in observed.runs.values():
         yield from (Stop(run, f"Container {run.name} has a newer run") for run in runs[1:] if run.running)
     yield from _init_steps(pod, observed)
-    if restarts.is_initialized(pod, observed):
+    if not restarts.init_due(pod, observed):
         yield from _main_steps(pod, observed)
     for container in pod["spec"].get("ephemeralContainers", ()):
         if (run := observed.last(container["name"])) is None or run.state is State.CREATED:

@@ -129,9 +129,10 @@ def init_done(container: Container, observed: Observed) -> bool:
     return init_succeeded(run) and run.id not in observed.replacing
 
 
-def is_initialized(pod: Pod, observed: Observed) -> bool:
+def init_due(pod: Pod, observed: Observed) -> Container | None:
+    """The init container whose turn it is."""
     left = pod["spec"].get("initContainers", [])[inits_passed(pod, observed) :]
-    return all(init_done(container, observed) for container in left)
+    return next((container for container in left if not init_done(container, observed)), None)
 
 
 def outcome(pod: Pod, observed: Observed) -> PodPhase | None:
