@@ -31,6 +31,11 @@ now=$EPOCHREALTIME
 printf '%(%T)T.%.3s\\n' "${now%.*}" "${now#*.}"
 """
 """Debian's busybox lacks this applet, of which tests ask only the time."""
+NGINX = b"""#!/usr/bin/bash
+echo $$ 2>/dev/null >/var/run/nginx.pid
+httpd -f -p 80 -h /www &
+wait $!
+"""
 KITTEN = {"data.json": b'{"image": "kitten.jpg"}\n', "etc/os-release": b'NAME="Alpine Linux"\n'}
 """What the tests of image volumes look for."""
 NOT_APPLETS = ("nc.openbsd", "nsenter")
@@ -77,11 +82,12 @@ def _private_registry() -> dict[str, bytes]:
 
 def push_all(tools: Path) -> None:
     listed = subprocess.check_output([tools / "e2e.test", "--list-images"], text=True).split()
+    listed.append("registry.k8s.io/e2e-test-images/sample-device-plugin:1.8.0")  # only a manifest names this one
     pki = {f"localhost.{kind}": Path(f"/etc/kubernetes/pki/etcd/server.{kind}").read_bytes() for kind in ("crt", "key")}
     agnhost = {"agnhost": (tools / "agnhost").read_bytes(), **pki, **images.with_libraries("curl", *NOT_APPLETS)}
     agnhost |= _private_registry()
     web = {"init": images.binary("catatonit"), "www/index.html": b"<html><body><h1>It works!</h1></body></html>\n"}
-    serving = (_layer(web), {"Cmd": ["/init", "--", "httpd", "-f", "-p", "80", "-h", "/www"]})
+    serving = (_layer(web | {"bin/nginx": NGINX, "var/run/nginx.pid": b""}), {"Cmd": ["/init", "--", "nginx"]})
     made = {
         "agnhost": (
             _layer(

@@ -312,5 +312,5 @@ class Life:
         worker = self._worker
         await worker.sync.actions.wait_for(*worker.sync.actions.busy)
         await worker.sync.state.cache.refresh(creating=False)
-        await worker.sync.remove_remains(worker.pod)
+        await worker.sync.remove_remains(worker.pod, keep_logs=worker.peers.is_back(worker))
         worker.advance(Phase.GONE)

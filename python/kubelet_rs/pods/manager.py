@@ -258,6 +258,9 @@ class PodManager:
     async def until_listed(self) -> None:
         await self.list_barrier.wait()
 
+    def is_back(self, worker: Worker) -> bool:
+        return worker.uid in self._successors
+
     def advanced(self, worker: Worker) -> None:
         if worker.removed:  # it has no status to tell of its end
             self._index.changed(worker.uid)

@@ -35,6 +35,9 @@ class Peers(Protocol):
     async def until_listed(self) -> None:
         """Returns at a moment when no source's list is half taken."""
 
+    def is_back(self, worker: "Worker") -> bool:
+        """Whether a pod that was removed is to run again under the same UID."""
+
     def advanced(self, worker: "Worker") -> None:
         """The pod has entered another phase."""
 

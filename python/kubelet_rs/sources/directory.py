@@ -112,20 +112,39 @@ class ManifestDirectory:
         return list(chosen.values())
 
 
+class _Departures:
+    """The names that have left the directory. A file that is renamed within it has not."""
+
+    def __init__(self, waker: Waker) -> None:
+        self._waker, self._names, self._moving = waker, set[str](), ""
+
+    def notice(self, name: str, mask: int) -> None:
+        if mask & inotify.MOVED_TO and name != self._moving:
+            self._names.discard(self._moving)
+        elif mask & (inotify.DELETE | inotify.MOVED_FROM):
+            self._names.add(name)
+        self._moving = name if mask & inotify.MOVED_FROM else ""
+        self._waker.wake()
+
+    def take(self) -> set[str]:
+        names, self._names = self._names, set()
+        return set(map(_shown, names))
+
+
 async def follow_directory(config: Config, identities: Identities, sink: Sink) -> None:
     place, waker = config.static_pod_path, Waker()
     last_good = await in_thread(identities.load)
     directory, delivered = ManifestDirectory(config, last_good), None
+    departures = _Departures(waker)
     while True:
         with contextlib.ExitStack() as watch:
             pause = config.file_check_frequency
             try:  # made anew each round, since the directory may have been replaced
                 watched = os.path.dirname(place) if os.path.isfile(place) else place
-                watch.enter_context(
-                    inotify.watching(watched, lambda *_: waker.wake(), inotify.ENTRIES | inotify.ATTRIB)
-                )
+                watch.enter_context(inotify.watching(watched, departures.notice, inotify.ENTRIES | inotify.ATTRIB))
             except OSError:
                 pause = min(pause, _UNWATCHED)
+            departed = departures.take()
             try:
                 manifests = await in_own_thread(directory.read)
             except OSError as error:
@@ -135,8 +154,12 @@ async def follow_directory(config: Config, identities: Identities, sink: Sink) -
                     await sink.replace(FILE, await identities.pods(last_good), complete=False)
             else:
                 pause = min(pause, _UNWATCHED) if directory.unsettled else pause
-                if manifests != delivered:
-                    delivered = manifests
-                    await sink.replace(FILE, await identities.pods(manifests))
+                # To take a manifest away and put it back is the way to restart its pod, however quickly it is done.
+                put_back = [os.path.basename(each.origin) in departed for each in manifests]
+                if manifests != delivered or any(put_back):
+                    delivered, pods = manifests, await identities.pods(manifests)
+                    if any(put_back):
+                        await sink.replace(FILE, [pod for pod, back in zip(pods, put_back, strict=True) if not back])
+                    await sink.replace(FILE, pods)
             if await waker.wait(pause):
                 await asyncio.sleep(_SETTLE)

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Container as Contains
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kubelet_rs import _native
 from kubelet_rs.cgroups.errors import CgroupError
@@ -126,15 +127,21 @@ class Cleaner:
             await self._cri.call_if_present("StopPodSandbox", {"pod_sandbox_id": record.id})
         await self._cri.call_if_present("RemovePodSandbox", {"pod_sandbox_id": record.id})
 
-    async def remove_all_records(self, pod: Pod, cache: RuntimeCache) -> None:
-        async with self._queues.removal_slot():
-            await self.remove_records(pod, cache, cache.runtime.containers, cache.runtime.sandboxes)
+    async def remove_remains(self, pod: Pod, cache: RuntimeCache, *, keep_logs: bool = False) -> None:
+        """All that is left of a pod that has been released. Raises ActionError, OSError or VolumeError.
 
-    async def remove_remains(self, pod: Pod, cache: RuntimeCache) -> None:
-        """All that is left of a pod that has been released. Raises ActionError, OSError or VolumeError."""
+        A pod that runs again under its UID counts its restarts on from the logs that are kept.
+        """
+
+        async def remove_all_records() -> None:
+            async with self._queues.removal_slot():
+                runs = [replace(run, log_path="") if keep_logs else run for run in cache.runtime.containers]
+                await self.remove_records(pod, cache, runs, cache.runtime.sandboxes)
+
+        logs = [] if keep_logs else [self._paths.log_directory(pod)]
         await all_of(
-            self.remove_all_records(pod, cache),
-            in_fair_thread(uid_of(pod), _native.remove_tree, self._paths.log_directory(pod)),
+            remove_all_records(),
+            *(in_fair_thread(uid_of(pod), _native.remove_tree, each) for each in logs),
             in_fair_thread(uid_of(pod), remove_pod_directory, self._paths.pod(uid_of(pod))),
         )
 

@@ -242,5 +242,5 @@ class PodSync:
         if (runs or sandboxes) and self.actions.may_launch(GC):
             self.actions.launch(GC, self._cleaner.remove_records(pod, self.state.cache, runs, sandboxes))
 
-    async def remove_remains(self, pod: Pod) -> None:
-        await self._cleaner.remove_remains(pod, self.state.cache)
+    async def remove_remains(self, pod: Pod, *, keep_logs: bool) -> None:
+        await self._cleaner.remove_remains(pod, self.state.cache, keep_logs=keep_logs)
