@@ -79,7 +79,7 @@ class Life:
                 if str(error) != last_problem:
                     log.error("A step in a pod's life failed", pod=full_name(worker.pod), uid=worker.uid, err=error)
                     # A runtime that is down is the node's news, and not each pod's.
-                    if isinstance(error, RpcError) and error.code != "UNAVAILABLE" and not worker.removed:
+                    if isinstance(error, RpcError) and not error.is_outage and not worker.removed:
                         worker.recorder.warning(subject(worker.pod), "FailedSync", f"error determining status: {error}")
                 last_problem = str(error)
                 worker.timeline.failed(WORKER, last_problem, again=True)

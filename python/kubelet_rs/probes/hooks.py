@@ -22,6 +22,10 @@ class HookError(Exception):
     """Its text goes into an event, so it never holds what the hook printed: that may be a secret."""
 
 
+class HookNotDelivered(HookError):
+    """The runtime is down, which says nothing about the hook."""
+
+
 async def run_hook(
     cri: Cri, handler: LifecycleHandler, container: Container, container_id: str, ip: str, version: str
 ) -> str:
@@ -44,7 +48,8 @@ async def _execute(cri: Cri, command: list[str], container_id: str) -> None:
     try:
         reply = await cri.call("ExecSync", {"container_id": container_id, "cmd": command}, timeout=_UNLIMITED)
     except RpcError as error:
-        raise HookError(f"command '{' '.join(command)}' could not be run: {error}") from None
+        kind = HookNotDelivered if error.is_outage else HookError
+        raise kind(f"command '{' '.join(command)}' could not be run: {error}") from None
     if reply["exit_code"]:
         raise HookError(f"command '{' '.join(command)}' exited with {reply['exit_code']}")
 

@@ -45,6 +45,11 @@ class RpcError(Exception):
         super().__init__(f"rpc error: code = {code.title().replace('_', '')} desc = {details}")
         self.code, self.details = code, details
 
+    @property
+    def is_outage(self) -> bool:
+        """The server is down, or is a containerd that is still reading its state."""
+        return self.code == "UNAVAILABLE" or self.details == "server is not initialized yet"
+
 
 def unix_target(path: str) -> str:
     return f"unix://{quote(os.fsencode(path))}"

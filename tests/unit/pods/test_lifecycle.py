@@ -450,6 +450,22 @@ def test_a_pod_with_no_grace_period_has_a_second_for_its_hooks(node):
     assert "FailedPreStopHook" in node.reasons("p")
 
 
+def test_a_pre_stop_hook_that_finds_the_runtime_down_runs_when_it_is_back(node, monkeypatch):
+    outages = [RpcError("UNAVAILABLE", "connection refused"), RpcError("UNKNOWN", "server is not initialized yet")]
+    ran = []
+
+    def execute(container_id, **_):
+        if outages:
+            raise outages.pop(0)
+        ran.append(node.runtime.containers[container_id].running)
+
+    started(node, pod("p", container(lifecycle={"preStop": {"exec": {"command": ["drain"]}}})))
+    monkeypatch.setattr(node.runtime, "ExecSync", execute)
+    node.api.remove("p", 30)
+    node.advance(25)
+    assert ran == [True] and "p" not in node.api.pods and "FailedPreStopHook" not in node.reasons("p")
+
+
 def test_a_debug_containers_status_has_its_mounts_and_no_result_of_probes(node):
     mounts = [{"name": "data", "mountPath": "/data"}]
     started(node, pod("p", container(volumeMounts=mounts), volumes=[{"name": "data", "emptyDir": {}}]))

@@ -16,7 +16,7 @@ from kubelet_rs.pods.sync.concurrency import Queues
 from kubelet_rs.pods.sync.hooks import Hooks
 from kubelet_rs.pods.sync.observed import may_run
 from kubelet_rs.pods.sync.state import SyncState
-from kubelet_rs.probes.hooks import HookError
+from kubelet_rs.probes.hooks import HookError, HookNotDelivered
 from kubelet_rs.probes.manager import Probes
 from kubelet_rs.runtime import labels
 from kubelet_rs.runtime.cri import Cri
@@ -94,6 +94,8 @@ class Killer:
         try:
             with state.timeline.stage("preStop", run.name):
                 await self._hooks.run(pod, hook, container, run.id, state.cache)
+        except HookNotDelivered as error:
+            raise ActionError("", f'failed to run the preStop hook of container "{run.name}": {error}') from None
         except HookError as error:
             log.error("A preStop hook failed", pod=full_name(pod), container=run.name, err=error)
             self._recorder.warning(subject(pod, run.name), "FailedPreStopHook", "PreStopHook failed")
@@ -132,10 +134,12 @@ class Killer:
         # A hook that outlasts the period keeps running, and so has the container's last seconds too.
         hook = asyncio.create_task(self._pre_stop(pod, state, run), name="pre-stop") if grace.left() else None
         try:
-            for earlier in filter(None, (hook, after)):
-                await grace.outwait(earlier)
-            if hook and hook.done():
-                hook.result()
+            if hook:
+                await grace.outwait(hook)
+                if hook.done():
+                    hook.result()
+            if after:
+                await grace.outwait(after)
             with state.timeline.stage("stop", run.name):
                 while not calls or not calls[-1].done():  # a shorter period is one more call, with a nearer timeout
                     calls.append(asyncio.create_task(self._signal(run, grace, shim), name="stop-container"))
