@@ -44,7 +44,9 @@ SUITES = {
         "container_log_rotation critical_pod endpoints garbage_collector kubelet_server_tls kubelet_tls "
         "node_container_manager oomkiller os_label_rename pids pods_api seccompdefault summary"
     ),
-    "managers": _serial("cpu_manager device_plugin dra memory_manager podresources topology_manager"),
+    "managers": _serial("cpu_manager memory_manager podresources topology_manager"),
+    "devices": _serial("device_plugin"),
+    "dra": _serial("dra"),
     "eviction": _serial("eviction image_credential_pulls image_gc"),
 }
 

@@ -226,3 +226,14 @@ def test_what_the_go_kubelet_told_of_runs_that_it_has_removed_stays():
     status = pod_status(item, replace(known, runs=gather_runs(item, known.runtime, previous, {}, {})), previous, AROUND)
     init, side = status["initContainerStatuses"]
     assert (status["phase"], init["restartCount"], init["lastState"], side["user"]) == ("Running", 1, made_up, user)
+
+
+@pytest.mark.parametrize(("source", "says_so"), [("api", False), ("file", True)])
+def test_only_a_static_pod_says_that_the_runtime_has_lost_its_init_container(source, says_so):
+    item = pod(initContainers=[container("init")])
+    item["metadata"]["annotations"]["kubernetes.io/config.source"] = source
+    before = pod_status(item, observed(exited("init"), running()), {}, AROUND)
+    after = pod_status(item, observed(running(), previous=before), before, AROUND)
+    was, now = (each["initContainerStatuses"][0]["state"]["terminated"] for each in (before, after))
+    assert now.pop("message", "").startswith("Unable to get init container status") == says_so
+    assert now == was

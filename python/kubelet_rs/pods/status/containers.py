@@ -12,7 +12,7 @@ from kubelet_rs.generated.core import (
     PodStatus,
     VolumeMountStatus,
 )
-from kubelet_rs.model.pods import container_statuses, describe, is_sidecar
+from kubelet_rs.model.pods import container_statuses, describe, is_sidecar, is_static
 from kubelet_rs.model.runtime import RuntimeContainer, State
 from kubelet_rs.pods.status.pod_resources import without_empty
 from kubelet_rs.pods.sync import restarts
@@ -31,10 +31,11 @@ _NEVER_SEEN: ContainerStateTerminated = {
     "startedAt": None,
     "finishedAt": None,
 }
+_INIT_GONE = "Unable to get init container status from the runtime, but a later container has started"
 _INFERRED_DONE: ContainerStateTerminated = {
     "exitCode": 0,
     "reason": "Completed",
-    "message": "The runtime no longer has this init container, but a later container has started",
+    "message": _INIT_GONE,
     "startedAt": None,
     "finishedAt": None,
 }
@@ -85,9 +86,12 @@ class ContainerStatuses:
         inits = self._pod["spec"].get("initContainers", ())
         entries = [self._status(container, "init") for container in inits]
         for container, entry in zip(inits[: restarts.inits_passed(self._pod, self._observed)], entries, strict=False):
-            run = self._observed.last(container["name"])
-            if not is_sidecar(container) and (run is None or run.reason == STATUS_UNKNOWN):
+            if is_sidecar(container):
+                continue
+            if (run := self._observed.last(container["name"])) is None or run.reason == STATUS_UNKNOWN:
                 entry |= {"state": {"terminated": _INFERRED_DONE}, "ready": True}
+            elif is_static(self._pod) and all(run.id != each.id for each in self._observed.runtime.containers):
+                entry["state"].get("terminated", {}).setdefault("message", _INIT_GONE)
         return entries
 
     def mains(self) -> list[ContainerStatus]:
