@@ -83,6 +83,16 @@ def test_pods_keep_their_devices_while_plugin_and_kubelet_come_and_go(api, ns, k
     assert identities(ns.get("pods", "first")) == identities(first)
 
 
+def test_a_pod_that_asks_for_more_devices_than_are_free_hears_so_from_the_device_manager(api, ns, undo):
+    plug(undo, api)
+    ns.start(pod("first", using()))
+    assert refused(ns, pod("greedy", using(count=2))) == FAILED
+    heavy = using()
+    heavy["resources"]["requests"] = {"cpu": "9999"}
+    assert refused(ns, pod("heavy", heavy)) == ("Failed", "OutOfcpu")
+    ns.start(pod("second", using()))
+
+
 def test_a_plugin_that_fails_or_talks_nonsense_costs_only_its_own_pods(api, ns, undo):
     plugin = plug(undo, api)
     for wrong in ({"version": "v9"}, {"resource": "cpu"}, {"resource": "kubernetes.io/widget"}):

@@ -19,24 +19,21 @@ _OUT_OF_REACH = r"\[(Alpha|Benchmark|Flaky|Feature:(OffByDefault|Example|Kind|GP
 _SERIAL = r"\[(Serial|Disruptive)\]"
 _OTHER_DRIVERS = r"\[Driver: (azure|cinder|csi-|iscsi|nfs|pd\.|vsphere)|NFS|CSI"
 """They need a cloud, or an image that cannot be had."""
-_REAL_IMAGE = "should be set to the manifest digest"
-_WHOLE_MACHINE = (
-    r"\] (Inode|LocalStorage(Soft)?|Priority\w+|ImageGCNo|ImageGCTerminatedPodsContainersCleanup)(Eviction\w*)? \["
-)
+_REAL_IMAGES = "should be set to the manifest digest|failing to unmount"
+_WHOLE_MACHINE = r"cause (Disk|PID)Pressure|EvictionOrdering|KubeletSeparateDiskGC"
 """They use up the memory, disk or process IDs that all labs share."""
 
 
 def _serial(files: str) -> Suite:
     """These take the node for themselves, and most restart its kubelet with settings of their own."""
-    return Suite(
-        NODE_E2E, _SERIAL, f"{_OUT_OF_REACH}|{_WHOLE_MACHINE}", rf"e2e_node/({'|'.join(files.split())})_?\w*\.go"
-    )
+    skip = f"{_OUT_OF_REACH}|{_WHOLE_MACHINE}|{_REAL_IMAGES}"
+    return Suite(NODE_E2E, _SERIAL, skip, rf"e2e_node/({'|'.join(files.split())})\w*\.go")
 
 
 SUITES = {
     "conformance": Suite(E2E, _CONFORMANCE),
     "wide": Suite(E2E, r"\[sig-(node|storage)\]", rf"{_CONFORMANCE}|{_OUT_OF_REACH}|\[Disruptive|{_OTHER_DRIVERS}"),
-    "node": Suite(NODE_E2E, "", f"{_OUT_OF_REACH}|{_SERIAL}|{_REAL_IMAGE}", "test/e2e_node/"),
+    "node": Suite(NODE_E2E, "", f"{_OUT_OF_REACH}|{_SERIAL}|{_REAL_IMAGES}", "test/e2e_node/"),
     "restarts": _serial(
         "container_lifecycle container_restart mirror_pod pod_conditions pod_status restart static_pod unknown_pods"
     ),

@@ -79,6 +79,20 @@ def _(case):
     return only_go_ran_it and case.sandbox_died and case.declared(case.path[1]).get("restartPolicy") == "Never"
 
 
+@row("A pod whose sandbox dies, with no container that would run again", parts_ways=True)
+def _(case):
+    only_go_ran_it = case.path[0] == "ran" and "start" in str(case.theirs) and "start" not in str(case.ours)
+    done = all(each.get("restartPolicy") == "Never" for each in case.spec["containers"])
+    return only_go_ran_it and case.path[1].startswith(("init", "side")) and case.sandbox_died and done and case.ended
+
+
+@row("A container that waits to run again when the node ends its pod")
+def _(case):
+    name = case.about("state") or case.about("lastState")
+    lost = name and case.ended and case.their_end(name, "state").get("reason") == "ContainerStatusUnknown"
+    return lost and case.their_end(name, "lastState") == case.our_view["status"][name]["state"].get("terminated")
+
+
 @row("A container that exits with 0 when it is stopped for a dead sandbox", parts_ways=True)
 def _(case):
     if case.path[0] != "ran" or not case.after("kill_sandbox") or not case.declared(case.path[1]):

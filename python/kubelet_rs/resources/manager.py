@@ -111,7 +111,7 @@ class Resources:
         await self._devices.await_plugins(pod)
 
     async def admit(self, pod: Pod, *, adopted: bool) -> AdmissionRejection | None:
-        """Allocate for a pod whose amounts fit. An `adopted` one runs already, and is never refused."""
+        """Allocate for a pod. An `adopted` one runs already, and is never refused."""
         if adopted:
             await self._topology_manager.adopt(pod)
             if pod["spec"].get("hostUsers") is False:

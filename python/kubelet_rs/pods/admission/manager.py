@@ -236,11 +236,14 @@ class Admission:
                 may_wait = await self._wait_for_leavers(deadline)
             elif is_critical(pod) and not clash:
                 return await self._preempt_for(holder, pod, lacking)
-            elif name := next(iter(lacking), None):
-                message = predicates.describe_shortage(name, holding.amounts, self._used, self._node.allocatable())
-                return AdmissionRejection(f"OutOf{name}", message)
             else:
-                return clash
+                rejection = self._out_of(next(iter(lacking)), holding) if lacking else clash
+                # As in the Go kubelet, the reason that a resource manager gives comes first.
+                return await self._resources.admit(pod, adopted=False) or rejection
+
+    def _out_of(self, name: str, holding: Holding) -> AdmissionRejection:
+        message = predicates.describe_shortage(name, holding.amounts, self._used, self._node.allocatable())
+        return AdmissionRejection(f"OutOf{name}", message)
 
     def _preempt(self, pod: Pod, lacking: Amounts, leaving: Collection[str]) -> str:
         """Ends enough pods, given that the room of those `leaving` is as good as free. Or says why none would do."""
