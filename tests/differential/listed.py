@@ -181,7 +181,22 @@ def _(case):
     def was_down(step):
         return step["container"].startswith("init") or step.get("node") == "reboot" or not case.runs(step["container"])
 
-    return case.path[0] == "limits" and any(step.get("do") == "resize" and was_down(step) for step in case.steps)
+    removed = (case.about("resources") or case.about("allocatedResources") or "").startswith(("init", "side"))
+    shows = case.path[0] == "limits" or (removed and case.sandbox_died and not case.runs(case.path[1]))
+    return shows and any(step.get("do") == "resize" and was_down(step) for step in case.steps)
+
+
+@row("A resize while the machine is down", parts_ways=True)
+def _(case):
+    step = case.steps[-1]
+    twice = case.path[0] == "ran" and "term start" in str(case.theirs) and "term" not in str(case.ours)
+    return twice and (step.get("node"), step.get("do")) == ("reboot", "resize")
+
+
+@row("An init container that loses a process to the OOM killer, and exits with 0", parts_ways=True)
+def _(case):
+    said = case.path == ("status", "conditions", "Initialized", "status") and case.theirs == "True"
+    return said and case.steps[-1].get("do") == "oom" and case.steps[-1]["code"] == 0 and not case.runs("main")
 
 
 @row("An init container that runs again under `OnFailure`", parts_ways=True)

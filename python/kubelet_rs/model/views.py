@@ -104,7 +104,7 @@ Gate = Callable[[Pod], AdmissionRejection | None]
 
 
 class Ending(NamedTuple):
-    """The node's own decision to stop a pod for good, which makes it Failed with this reason and message."""
+    """The node's own decision to stop a pod for good, with the reason and message of its final status."""
 
     reason: str
     message: str

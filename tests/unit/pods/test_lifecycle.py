@@ -223,13 +223,14 @@ def test_a_new_pod_waits_for_the_room_of_one_that_was_deleted_by_force(node):
     assert (outcome(node), outcome(node, "late")) == (("Running", None), ("Failed", "OutOfcpu"))
 
 
-def test_a_critical_pod_preempts_no_more_than_it_needs(node):
-    started(node, pod("small", asking("1")), pod("large", asking("3")))
+@pytest.mark.parametrize(("policy", "phase"), [("Always", "Succeeded"), ("OnFailure", "Failed")])
+def test_a_critical_pod_preempts_no_more_than_it_needs(node, policy, phase):
+    started(node, pod("small", asking("1"), restartPolicy=policy), pod("large", asking("3")))
     node.referee.excused.add(node.api.pods["small"]["metadata"]["uid"])
     started(node, pod("p", asking("1"), **CRITICAL), pod("huge", asking("5"), **CRITICAL))
     assert [outcome(node, name) for name in ("p", "large", "small", "huge")] == [
         *[("Running", None)] * 2,
-        ("Failed", "Preempting"),
+        (phase, "Preempting"),
         ("Failed", "UnexpectedAdmissionError"),
     ]
     assert node.conditions("small")["DisruptionTarget"]["reason"] == "TerminationByKubelet"

@@ -67,7 +67,9 @@ class Reporter:
             self._publish(rejected_status(pod, rejection, self.status, observed.now, self._around(pod, None)))
 
     def report_end(self, pod: Pod, observed: Observed, ending: Ending | None) -> None:
-        phase: PodPhase = "Failed" if ending else outcome(pod, observed) or "Failed"
+        # Upstream's tests expect a preempted pod to go by its exit codes. No work is taken for done under Always.
+        preempted = ending and ending.reason == "Preempting" and pod["spec"].get("restartPolicy", "Always") == "Always"
+        phase: PodPhase = "Failed" if ending and not preempted else outcome(pod, observed) or "Failed"
         if is_terminal(pod["status"]):  # a controller has given it up
             phase = pod["status"]["phase"]
         around = self._around(pod, observed.runtime.sandbox)
