@@ -16,6 +16,7 @@ ADMINISTRATOR = ("--clusterrole=cluster-admin", "--serviceaccount=default:defaul
 AS_THE_NODE_SUITE_STARTS_IT = {
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
+    "evictionHard": {"memory.available": "250Mi", "nodefs.available": "1%"},
     "evictionPressureTransitionPeriod": "30s",
     "fileCheckFrequency": "10s",
     "maxPods": 110,

@@ -20,8 +20,8 @@ _SERIAL = r"\[(Serial|Disruptive)\]"
 _OTHER_DRIVERS = r"\[Driver: (azure|cinder|csi-|iscsi|nfs|pd\.|vsphere)|NFS|CSI"
 """They need a cloud, or an image that cannot be had."""
 _REAL_IMAGES = "should be set to the manifest digest|failing to unmount"
-_WHOLE_MACHINE = r"cause (Disk|PID)Pressure|EvictionOrdering|KubeletSeparateDiskGC"
-"""They use up the memory, disk or process IDs that all labs share."""
+_WHOLE_MACHINE = r"cause (Disk|PID)Pressure|EvictionOrdering|KubeletSeparateDiskGC|Memory Manager \[Linux"
+"""They use up the memory, disk, huge pages or process IDs that all labs share."""
 
 
 def _serial(files: str) -> Suite:
