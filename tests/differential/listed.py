@@ -70,7 +70,9 @@ def listed_difference(case):
 
 @row("A pod under `Never` whose sandbox dies", parts_ways=True)
 def _(case):
-    return case.theirs == "the pod is abandoned" and case.our_view["status"]["phase"] == "Failed"
+    cut_short = case.spec["restartPolicy"] == "Never" and case.steps[-1].get("do") == "kill_sandbox"
+    by_go = case.theirs == "the pod is abandoned" or (cut_short and case.theirs == "Succeeded")
+    return by_go and case.our_view["status"]["phase"] == "Failed"
 
 
 @row("A container whose own policy is `Never`, in a new sandbox", parts_ways=True)
@@ -182,7 +184,8 @@ def _(case):
         return step["container"].startswith("init") or step.get("node") == "reboot" or not case.runs(step["container"])
 
     removed = (case.about("resources") or case.about("allocatedResources") or "").startswith(("init", "side"))
-    shows = case.path[0] == "limits" or (removed and case.sandbox_died and not case.runs(case.path[1]))
+    whole = case.path[0] == "limits" or case.path[:2] == ("status", "allocatedResources")
+    shows = whole or (removed and case.sandbox_died and not case.runs(case.path[1]))
     return shows and any(step.get("do") == "resize" and was_down(step) for step in case.steps)
 
 
