@@ -27,6 +27,7 @@ from kubelet_rs.pods.status.mirror_pods import Mirrors
 from kubelet_rs.pods.sync.cleanup import Cleaner
 from kubelet_rs.pods.sync.observed import GC
 from kubelet_rs.pods.worker import Worker
+from kubelet_rs.pods.worker_metrics import watch_workers
 from kubelet_rs.runtime.cri import Cri
 from kubelet_rs.runtime.health import RuntimeHealth
 from kubelet_rs.runtime.pleg import STARTED, Pleg
@@ -101,6 +102,7 @@ class PodManager:
         watch_index(index)
         watch_resizes(index)
         watch_waits(index)
+        watch_workers(index)
 
     async def start(self) -> None:
         for store in self._stores:

@@ -318,6 +318,18 @@ def test_a_resize_that_was_taken_back_loses_its_place_in_the_queue(node):
     assert (cpu(node), cpu(node, "q")) == (("1", "1"), ("3", "3"))
 
 
+def test_workers_are_counted_by_where_their_pods_stand(node):
+    slow = container(lifecycle={"preStop": {"sleep": {"seconds": 20}}})
+    started(node, pod("p"), pod("leaving", slow, terminationGracePeriodSeconds=30), pod("refused", asking("9")))
+    node.api.remove("leaving", 30)
+    node.advance(2)
+    lines = [each for each in asyncio.run(metrics.render()).decode().splitlines() if each.startswith("kubelet_working")]
+    counted = [name for name, value in map(str.split, lines) if float(value) == 1]
+    kinds = ("sync", "terminating", "terminated")
+    assert counted == [f'kubelet_working_pods{{config="desired",lifecycle="{each}",static=""}}' for each in kinds]
+    assert len(lines) == 15
+
+
 def test_resizes_are_counted(make_node):
     node = make_node(release=OLDEST)
 
