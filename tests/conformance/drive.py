@@ -65,6 +65,8 @@ else:
     kubelet.start()
     arguments = ["--provider=skeleton"]
 wait_for(lambda: condition(api.get(f"/api/v1/nodes/{NODE}")), "the node")
+if os.environ.get("LAB_CONTROLLERS"):  # none is left to take away the taint that a new node gets
+    api.call("PATCH", f"/api/v1/nodes/{NODE}", {"spec": {"taints": None}})
 options = [f"--procs={os.environ.get('LAB_JOBS', 16)}", f"--focus={(*sys.argv[2:], suite.focus)[0]}", "--no-color"]
 options += [f"--skip={each}" for each in (suite.skip, os.environ.get("CONFORMANCE_SKIP")) if each]
 options += [f"--focus-file={suite.files}"] if suite.files else []

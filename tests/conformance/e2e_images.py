@@ -101,7 +101,7 @@ def push_all(tools: Path) -> None:
             _layer({"usr/bin/shell": SHELL}, {"bin/sh": "/usr/bin/shell"}),
             {"Cmd": ["sh"]},
         ),
-        "glibc-dns-testing": (_layer({}), {"Cmd": ["sh"]}),
+        "glibc-dns-testing": (_layer(images.with_libraries("dd"), {"bin/dd": "/usr/bin/dd"}), {"Cmd": ["sh"]}),
         "httpd": serving,
         "ipc-utils": (_layer(images.with_libraries("ipcmk", "ipcrm", "ipcs")), {"Cmd": ["sh"]}),
         "kitten": (_layer(KITTEN), {"Cmd": ["sh"]}),

@@ -44,7 +44,8 @@ SUITES = {
     "managers": _serial("cpu_manager memory_manager podresources topology_manager"),
     "devices": _serial("device_plugin"),
     "dra": _serial("dra"),
-    "eviction": _serial("eviction image_credential_pulls image_gc"),
+    "eviction": _serial("eviction"),
+    "images": _serial("image_credential_pulls image_gc"),
 }
 
 if __name__ == "__main__":

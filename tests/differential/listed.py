@@ -183,9 +183,9 @@ def _(case):
     def was_down(step):
         return step["container"].startswith("init") or step.get("node") == "reboot" or not case.runs(step["container"])
 
-    removed = (case.about("resources") or case.about("allocatedResources") or "").startswith(("init", "side"))
+    of_init = (case.about("resources") or case.about("allocatedResources") or "").startswith(("init", "side"))
     whole = case.path[0] == "limits" or case.path[:2] == ("status", "allocatedResources")
-    shows = whole or (removed and case.sandbox_died and not case.runs(case.path[1]))
+    shows = whole or (of_init and not case.runs(case.path[1]))
     return shows and any(step.get("do") == "resize" and was_down(step) for step in case.steps)
 
 
