@@ -137,6 +137,8 @@ def test_after_a_reboot_a_pod_waits_for_its_plugin(api, ns, kubelet, undo):
     offered(api, WIDGET, 0, 0)
     holds(lambda: ns.get("pods", "patient")["status"]["phase"] != "Failed", "the pod to wait")
     expect_events(ns, "patient", "WaitingForDevicePlugin")
+    waiting = ns.until("patient", lambda now: not condition(now), "the pod to say that it is down")
+    assert "podIP" not in waiting["status"]
     plugin.start()
     ns.until("patient", restarted(1), "the pod to run again")
     assert said(ns, "patient") == device

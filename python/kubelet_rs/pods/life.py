@@ -34,6 +34,7 @@ _FAILED = Ending("", "")
 """The pod has failed by itself, whatever the exit codes of the containers that are yet to be stopped."""
 _KILLS = ("Evicted", "Preempting", "Terminated")
 """The reasons of the endings that the node waits for: an eviction, a preemption and its shutdown."""
+_SLOW_ADMISSION = 1.0
 _SLOW_KILL = _SLOW_RELEASE = 10.0
 _COSTLY_ROUND, _REST = 0.01, 8
 """After a round that took this many seconds of CPU, a worker rests for a multiple: other pods need the event loop."""
@@ -127,12 +128,25 @@ class Life:
         task = asyncio.ensure_future(admission)
         task.add_done_callback(lambda _: worker.wake())
         try:
+            slow_at, outdated = time.monotonic() + _SLOW_ADMISSION, "containerStatuses" in worker.status
             while not task.done() and not worker.grace:
-                await worker.waker.wait()
+                if outdated and time.monotonic() >= slow_at:
+                    outdated = not await self._report_standstill()
+                await worker.waker.wait(_SLOW_ADMISSION if outdated else None)
         finally:
             task.cancel()
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
+
+    async def _report_standstill(self) -> bool:
+        """A pod that ran before a reboot must not stay ready while it waits. Returns whether the runtime answered."""
+        worker, sync = self._worker, self._worker.sync
+        try:
+            await sync.observer.refresh(worker.pod, leaving=False)
+        except RpcError:
+            return False
+        self._report(sync.observer.look(worker.pod, worker.status, sync.allocation.actuated, stopping=False))
+        return True
 
     async def _observe(self, *, stopping: bool) -> Observed:
         """Raises RpcError."""
@@ -183,11 +197,13 @@ class Life:
         """Begin the grace period of a pod that has come to its end."""
         worker = self._worker
         phase = outcome(worker.pod, observed) if observed.busy <= {VOLUMES, GC} else None
-        if phase == "Failed":
+        given_up = not is_static(worker.pod) and is_terminal(worker.asked["status"])  # by a controller
+        overdue = not worker.grace and self._time_left() <= 0
+        if phase == "Failed" and not overdue:
             worker.end(_FAILED)
-        elif phase or (not is_static(worker.pod) and is_terminal(worker.asked["status"])):  # a controller gave it up
+        elif phase == "Succeeded" or given_up:
             worker.stop_within(None)
-        elif not worker.grace and self._time_left() <= 0:
+        elif overdue:
             worker.recorder.normal(subject(worker.pod), _DEADLINE.reason, _DEADLINE.message)
             worker.end(_DEADLINE)
         elif not worker.grace and (rejection := worker.sync.volumes.rejection):

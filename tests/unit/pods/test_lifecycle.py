@@ -150,6 +150,13 @@ def test_restarts_of_all_containers_come_once_a_second_and_never_back_off(node):
 # Endings.
 
 
+def test_a_deadline_that_passed_in_a_reboot_is_the_reason_why_the_pod_failed(node):
+    started(node, pod("p", restartPolicy="Never", activeDeadlineSeconds=20))
+    node.reboot(down_for=30)
+    node.advance(40)
+    assert outcome(node) == ("Failed", "DeadlineExceeded")
+
+
 def test_a_deadline_fails_the_pod(node):
     node.referee.excused.add(node.add(pod("p", activeDeadlineSeconds=20)))
     node.advance(18)
