@@ -17,8 +17,12 @@ _CONFORMANCE = r"\[NodeConformance\]|\[sig-(node|storage)\].*\[Conformance\]"
 _OUT_OF_REACH = r"\[(Alpha|Benchmark|Flaky|Feature:(OffByDefault|Example|Kind|GPU|PodGarbageCollector|.*ResourceUsage))"
 """Gates that are off, tests that only measure, and those that need hardware."""
 _SERIAL = r"\[(Serial|Disruptive)\]"
-_OTHER_DRIVERS = r"\[Driver: (azure|cinder|csi-|iscsi|nfs|pd\.|vsphere)|NFS|CSI|Volume metrics"
+_OTHER_DRIVERS = (
+    r"\[Driver: (azure|cinder|csi-|iscsi|nfs|pd\.|vsphere)|NFS|CSI|Volume metrics|DynamicProvisioner External"
+)
 """They need a cloud, or an image that cannot be had."""
+_CLOUD_NODE = "NodeLogQuery|KubeletCredentialProviders"
+"""They need ssh, or a cloud's registry."""
 _REAL_IMAGES = "should be set to the manifest digest|failing to unmount"
 _WHOLE_MACHINE = r"cause (Disk|PID)Pressure|EvictionOrdering|KubeletSeparateDiskGC|Memory Manager \[Linux"
 """They use up the memory, disk, huge pages or process IDs that all labs share."""
@@ -32,7 +36,9 @@ def _serial(files: str) -> Suite:
 
 SUITES = {
     "conformance": Suite(E2E, _CONFORMANCE),
-    "wide": Suite(E2E, r"\[sig-(node|storage)\]", rf"{_CONFORMANCE}|{_OUT_OF_REACH}|\[Disruptive|{_OTHER_DRIVERS}"),
+    "wide": Suite(
+        E2E, r"\[sig-(node|storage)\]", rf"{_CONFORMANCE}|{_OUT_OF_REACH}|\[Disruptive|{_OTHER_DRIVERS}|{_CLOUD_NODE}"
+    ),
     "node": Suite(NODE_E2E, "", f"{_OUT_OF_REACH}|{_SERIAL}|{_REAL_IMAGES}", "test/e2e_node/"),
     "restarts": _serial(
         "container_lifecycle container_restart mirror_pod pod_conditions pod_status restart static_pod unknown_pods"

@@ -237,6 +237,13 @@ def _(case):
     return case.ended and (debug or image or deadline)
 
 
+@row("A pod with a sidecar, whose main containers cannot start after a reboot")
+def _(case):
+    states = (case.our_view["status"][each["name"]]["state"] for each in case.spec["containers"])
+    pending = case.path == ("status", "phase") and (case.theirs, case.ours) == ("Pending", "Running")
+    return RELEASE == 34 and pending and case.sandbox_died and not any("running" in each for each in states)
+
+
 @row("A pod's cgroup, where an init container or sidecar has no limit")
 def _(case):
     resource = case.path[-1].partition(".")[0] if case.path[0] == "limits" else None

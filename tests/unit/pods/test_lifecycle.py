@@ -29,6 +29,11 @@ def started(node, *items):
     node.advance(6)
 
 
+def scrape():
+    lines = asyncio.run(metrics.render()).decode().splitlines()
+    return {name: float(value) for name, value in (each.rsplit(" ", 1) for each in lines if each[0] != "#")}
+
+
 def until(node, check):
     for _ in range(20_000):
         if check():
@@ -330,20 +335,24 @@ def test_workers_are_counted_by_where_their_pods_stand(node):
     started(node, pod("p"), pod("leaving", slow, terminationGracePeriodSeconds=30), pod("refused", asking("9")))
     node.api.remove("leaving", 30)
     node.advance(2)
-    lines = [each for each in asyncio.run(metrics.render()).decode().splitlines() if each.startswith("kubelet_working")]
-    counted = [name for name, value in map(str.split, lines) if float(value) == 1]
+    series = {name: value for name, value in scrape().items() if name.startswith("kubelet_working_pods")}
+    counted = [name for name, value in series.items() if value == 1]
     kinds = ("sync", "terminating", "terminated")
     assert counted == [f'kubelet_working_pods{{config="desired",lifecycle="{each}",static=""}}' for each in kinds]
-    assert len(lines) == 15
+    assert len(series) == 15
+
+
+def test_sandboxes_with_a_user_namespace_are_counted(node):
+    before = scrape()
+    started(node, pod("plain"))
+    node.runtime.failures["RunPodSandbox"] = 1
+    started(node, pod("p", hostUsers=False))
+    names = [f"kubelet_started_user_namespaced_pods{kind}_total" for kind in ("", "_errors")]
+    assert [scrape()[name] - before[name] for name in names] == [2, 1]
 
 
 def test_resizes_are_counted(make_node):
     node = make_node(release=OLDEST)
-
-    def scrape():
-        lines = asyncio.run(metrics.render()).decode().splitlines()
-        return {name: float(value) for name, value in (each.rsplit(" ", 1) for each in lines if each[0] != "#")}
-
     started(node, pod("p", asking("1")), pod("other", asking("2")))
     before = scrape()
     for wanted, reason in (("9", "infeasible"), ("3", "deferred")):

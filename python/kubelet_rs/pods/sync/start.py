@@ -113,7 +113,9 @@ class SandboxStarter:
         except ResourceError as error:
             message = f"Failed to prepare dynamic resources: {error}"
             raise self._fail(pod, "FailedPrepareDynamicResources", message) from None
+        in_user_namespace = int(pod["spec"].get("hostUsers") is False)
         metrics.sandboxes.inc()
+        metrics.user_namespaces.inc(in_user_namespace)
         try:
             handler = await self._classes.handler(pod, None)
             async with self._queues.sandbox_slot(pod, state.timeline):
@@ -123,6 +125,7 @@ class SandboxStarter:
                         await finish(self._run(state, config, handler))
         except (CgroupError, OSError, ResourceError, RpcError, ValueError) as error:
             metrics.sandbox_errors.inc()
+            metrics.user_namespace_errors.inc(in_user_namespace)
             raise self._fail(pod, "FailedCreatePodSandBox", f"Failed to create pod sandbox: {error}") from None
 
     async def _run(self, state: SyncState, config: PodSandboxConfig, handler: str) -> None:
