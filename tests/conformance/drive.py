@@ -58,6 +58,8 @@ suite = SUITES[os.environ.get("CONFORMANCE_SUITE", "conformance")]
 api, kubelet = Api(), Kubelet(sys.argv[1])
 keep_inside_the_lab("/tmp", "/mnt")
 (home := Path("/run/e2e")).mkdir()
+# The kernel gives a user namespace a /proc only if one with nothing mounted over it is in sight.
+subprocess.run(["mount", "--mkdir", "-t", "proc", "proc", home / "proc"], check=True)
 (home / suite.program).symlink_to(tools / suite.program)
 if suite.program == NODE_E2E:
     arguments = start_as_a_unit(kubelet, home)

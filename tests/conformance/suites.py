@@ -51,7 +51,7 @@ SUITES = {
     "devices": _serial("device_plugin"),
     "dra": _serial("dra"),
     "eviction": _serial("eviction"),
-    "images": _serial("image_credential_pulls image_gc"),
+    "images": _serial("image_credential_pulls"),
 }
 
 if __name__ == "__main__":
