@@ -32,7 +32,7 @@ test: cluster-tools $(TOOLS)/maturin
 	$(side-by-side) wheel lab-tools
 	$(side-by-side) lint unit
 	$(COVERED) tests/lab/suite $(CURDIR)/$(TOOLS)/kubelet-rs
-	$(side-by-side) short-vm short-chaos short-swap short-nodes older-containerd older-kubernetes
+	$(side-by-side) short-differential short-vm short-chaos short-swap short-nodes older-containerd older-kubernetes
 	$(MAKE) --no-print-directory coverage
 
 lint: $(AGENT)
@@ -101,7 +101,7 @@ differential: cluster-tools $(AGENT)
 	tests/differential/run $(AGENT) --seeds $(SEEDS)
 
 short-differential: cluster-tools $(AGENT)
-	tests/differential/run $(AGENT) --seeds 86,87,89,91,100,102,108,109 --shrink 0
+	tests/differential/run $(AGENT) --seeds 120-123,124-128,129-133,134,147 --shrink 0
 
 test-extended: cluster-tools $(AGENT)
 	$(call need,go,Go)
