@@ -6,8 +6,8 @@ from kubelet_rs.generated.gates import GATE_SPECS, GateSpec
 _HONOURED = """
     AllAlpha AllBeta AllowDNSOnlyNodeCSR AllowOverwriteTerminationGracePeriodSeconds CPUManagerPolicyBetaOptions
     ComponentFlagz ComponentStatusz ContainerCheckpoint DefaultPodSysctls DisableNodeKubeProxyVersion
-    DynamicResourceAllocation
-    ExecProbeTimeout ExtendWebSocketsToKubelet GracefulNodeShutdown GracefulNodeShutdownBasedOnPodPriority
+    DynamicResourceAllocation ExecProbeTimeout ExtendWebSocketsToKubelet GracefulNodeShutdown
+    GracefulNodeShutdownBasedOnPodPriority
     HugepageAwareEviction ImageMaximumGCAge InPlacePodLevelResourcesVerticalScaling InPlacePodVerticalScaling
     InPlacePodVerticalScalingInitContainers KubeletCrashLoopBackOffMax KubeletEnsureSecretPulledImages
     KubeletFineGrainedAuthz KubeletInUserNamespace KubeletPSI KubeletPodResourcesDynamicResources KubeletPodResourcesGet

@@ -32,7 +32,7 @@ _first_sync = metrics.histogram("kubelet_pod_worker_start_duration_seconds", "Ti
 sandboxes = metrics.counter("kubelet_started_pods_total", "Attempts to make a sandbox.")
 sandbox_errors = metrics.counter("kubelet_started_pods_errors_total", "Failed attempts to make a sandbox.")
 user_namespaces = metrics.counter("kubelet_started_user_namespaced_pods_total", "Attempts with a user namespace.")
-user_namespace_errors = metrics.counter("kubelet_started_user_namespaced_pods_errors_total", "Those that failed.")
+user_namespace_errors = metrics.counter("kubelet_started_user_namespaced_pods_errors_total", "Those whose pod failed.")
 sandbox_seconds = metrics.histogram(
     "kubelet_run_podsandbox_duration_seconds", "Length of RunPodSandbox.", "runtime_handler"
 )

@@ -345,10 +345,11 @@ def test_workers_are_counted_by_where_their_pods_stand(node):
 def test_sandboxes_with_a_user_namespace_are_counted(node):
     before = scrape()
     started(node, pod("plain"))
-    node.runtime.failures["RunPodSandbox"] = 1
+    node.runtime.failures |= {"RunPodSandbox": 1, "CreateContainer": 2}
     started(node, pod("p", hostUsers=False))
+    node.advance(60)
     names = [f"kubelet_started_user_namespaced_pods{kind}_total" for kind in ("", "_errors")]
-    assert [scrape()[name] - before[name] for name in names] == [2, 1]
+    assert [scrape()[name] - before[name] for name in names] == [2, 2]
 
 
 def test_resizes_are_counted(make_node):

@@ -129,7 +129,7 @@ def _replace_sandbox(pod: Pod, observed: Observed, fault: str) -> Step:
     runtime = observed.runtime
     if any(map(may_run, runtime.containers)) or not all(each.released for each in runtime.sandboxes):
         # A container that we cut short has not finished, whatever it exits with. One whose own policy is Never runs
-        # again only where the Go kubelet would run it: in a new sandbox, as one of the first kind of container.
+        # again only where the Go kubelet would run it: in a new sandbox, and not after init containers.
         spec = pod["spec"]
         first = (spec.get("initContainers") or spec["containers"]) if spec.get("restartPolicy") != "Never" else []
         restarting = (each for each in started_containers(pod) if restarts.restart_policy(pod, each) != "Never")

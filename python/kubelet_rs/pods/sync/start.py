@@ -113,7 +113,7 @@ class SandboxStarter:
         except ResourceError as error:
             message = f"Failed to prepare dynamic resources: {error}"
             raise self._fail(pod, "FailedPrepareDynamicResources", message) from None
-        in_user_namespace = int(pod["spec"].get("hostUsers") is False)
+        in_user_namespace = pod["spec"].get("hostUsers") is False
         metrics.sandboxes.inc()
         metrics.user_namespaces.inc(in_user_namespace)
         try:
@@ -127,6 +127,7 @@ class SandboxStarter:
             metrics.sandbox_errors.inc()
             metrics.user_namespace_errors.inc(in_user_namespace)
             raise self._fail(pod, "FailedCreatePodSandBox", f"Failed to create pod sandbox: {error}") from None
+        state.new_user_namespace = in_user_namespace
 
     async def _run(self, state: SyncState, config: PodSandboxConfig, handler: str) -> None:
         request: RunPodSandboxRequest = {"config": config, "runtime_handler": handler}
@@ -164,6 +165,8 @@ class ContainerStarter:
             await self._post_start(run, state, await self._create_and_start(run, state))
         except ActionError as error:
             metrics.container_errors.labels(error.reason, kind).inc()
+            metrics.user_namespace_errors.inc(state.new_user_namespace and not run.restart_count)
+            state.new_user_namespace = False
             raise
         finally:
             state.starting.pop(run.container["name"], None)

@@ -20,6 +20,8 @@ class SyncState:
     """Each container's last run whose preStop hook has ended, so that a second attempt does not repeat it."""
     has_cgroup: bool = False
     """This process has made or seen it. The kernel removes none while a sandbox runs in it."""
+    new_user_namespace: bool = False
+    """This process has made the sandbox with one, and no container has failed to start in it yet."""
     stuck_sandbox: str = ""
     """The last one that could not be stopped."""
     _unsupported: tuple[PodSpec, list[str]] | None = None
