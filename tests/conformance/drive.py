@@ -69,7 +69,8 @@ else:
 wait_for(lambda: condition(api.get(f"/api/v1/nodes/{NODE}")), "the node")
 if os.environ.get("LAB_CONTROLLERS"):  # none is left to take away the taint that a new node gets
     api.call("PATCH", f"/api/v1/nodes/{NODE}", {"spec": {"taints": None}})
-options = [f"--procs={os.environ.get('LAB_JOBS', 16)}", f"--focus={(*sys.argv[2:], suite.focus)[0]}", "--no-color"]
+jobs = os.environ.get("LAB_JOBS", suite.jobs) if suite.jobs > 1 else 1
+options = [f"--procs={jobs}", f"--focus={(*sys.argv[2:], suite.focus)[0]}", "--no-color"]
 options += [f"--skip={each}" for each in (suite.skip, os.environ.get("CONFORMANCE_SKIP")) if each]
 options += [f"--focus-file={suite.files}"] if suite.files else []
 options += [f"--output-dir={out}", "--json-report=report.json", "--silence-skips", "--timeout=3h", "--flake-attempts=2"]

@@ -11,6 +11,7 @@ class Suite(NamedTuple):
     skip: str = ""
     files: str = ""
     """A pattern for the files that have its tests."""
+    jobs: int = 16
 
 
 _CONFORMANCE = r"\[NodeConformance\]|\[sig-(node|storage)\].*\[Conformance\]"
@@ -31,7 +32,7 @@ _WHOLE_MACHINE = r"cause (Disk|PID)Pressure|EvictionOrdering|KubeletSeparateDisk
 def _serial(files: str) -> Suite:
     """These take the node for themselves, and most restart its kubelet with settings of their own."""
     skip = f"{_OUT_OF_REACH}|{_WHOLE_MACHINE}|{_REAL_IMAGES}"
-    return Suite(NODE_E2E, _SERIAL, skip, rf"e2e_node/({'|'.join(files.split())})\w*\.go")
+    return Suite(NODE_E2E, _SERIAL, skip, rf"e2e_node/({'|'.join(files.split())})\w*\.go", jobs=1)
 
 
 SUITES = {
