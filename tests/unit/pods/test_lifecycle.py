@@ -496,6 +496,22 @@ def test_a_pre_stop_hook_that_finds_the_runtime_down_runs_when_it_is_back(node, 
     assert ran == [True] and "p" not in node.api.pods and "FailedPreStopHook" not in node.reasons("p")
 
 
+def test_a_post_start_hook_that_finds_the_runtime_down_costs_no_restart(node, monkeypatch):
+    outages = [RpcError("UNAVAILABLE", "connection refused"), RpcError("UNKNOWN", "server is not initialized yet")]
+    ran = []
+
+    def execute(container_id, **_):
+        if outages:
+            raise outages.pop(0)
+        ran.append(container_id)
+
+    monkeypatch.setattr(node.runtime, "ExecSync", execute)
+    node.add(pod("p", container(lifecycle={"postStart": {"exec": {"command": ["warm"]}}})))
+    node.advance(25)
+    assert ran == [each.id for each in node.running("p")] and node.entry("p", "main")["ready"]
+    assert node.entry("p", "main")["restartCount"] == 0 and "FailedPostStartHook" not in node.reasons("p")
+
+
 def test_a_debug_containers_status_has_its_mounts_and_no_result_of_probes(node):
     mounts = [{"name": "data", "mountPath": "/data"}]
     started(node, pod("p", container(volumeMounts=mounts), volumes=[{"name": "data", "emptyDir": {}}]))

@@ -240,7 +240,7 @@ class ContainerStarter:
             return
         try:
             with state.timeline.stage("postStart", name):
-                await self._hooks.run(pod, hook, run.container, identity, state.cache)
+                await self._hooks.deliver(pod, hook, run.container, identity, state.cache)
         except HookError as error:
             log.error("A postStart hook failed", pod=full_name(pod), container=name, err=error)
             self._recorder.warning(subject(pod, name), "FailedPostStartHook", "PostStartHook failed")
