@@ -15,7 +15,6 @@ import queue
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import ParamSpec, TypeVar
 
 from kubelet_rs.support.priority_semaphore import PrioritySemaphore
@@ -29,58 +28,76 @@ _MOST_STUCK = 64
 _LINGER = 5.0
 
 _SHARED = 4
-_pool = ThreadPoolExecutor(_SHARED, thread_name_prefix="disk")
 
 
-def start_shared_threads() -> None:
-    """Left to start on first use, they could find that a pod has taken the node's last PID."""
-    together = threading.Barrier(_SHARED)
-    for _ in range(_SHARED):
-        _pool.submit(together.wait)
+class _Pool:
+    """Threads that hand results straight to the event loop, at half the cost of ThreadPoolExecutor's two futures.
 
+    It has `most` threads, which stay. Without that, every call has a thread at once, and idle ones end.
+    """
 
-async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run a short blocking call on the node's own files. All such calls share four threads."""
-    return await asyncio.wrap_future(_pool.submit(call, *args, **kwargs))
-
-
-class _ElasticPool:
-    """Every call has a thread at once. ThreadPoolExecutor would keep each for good, and wait at exit for a hung one."""
-
-    def __init__(self) -> None:
+    def __init__(self, name: str, most: int | None = None) -> None:
+        self._name, self._most, self._started = name, most, 0
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._idle: queue.SimpleQueue[None] = queue.SimpleQueue()
 
-    def submit(self, call: Callable[[], T]) -> Future[T]:
-        if not self._idle.acquire(blocking=False):
-            try:
-                threading.Thread(target=self._work, name="slow", daemon=True).start()
-            except RuntimeError as error:
-                raise OSError(errno.ENOMEM, f"the node is out of PIDs or memory: {error}") from None
-        result: Future[T] = Future()
-        result.set_running_or_notify_cancel()
-        self._jobs.put(functools.partial(_settle, result, call))
+    def grow(self) -> bool:
+        if self._started == self._most:
+            return False
+        try:
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+        except RuntimeError as error:
+            raise OSError(errno.ENOMEM, f"the node is out of PIDs or memory: {error}") from None
+        self._started += 1
+        return True
+
+    def submit(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        if self._most or not self._claim_idle():
+            self.grow()
+        result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put(functools.partial(self._run, call, result))
         return result
+
+    def _claim_idle(self) -> bool:
+        try:
+            self._idle.get_nowait()
+        except queue.Empty:
+            return False
+        return True
 
     def _work(self) -> None:
         while True:
             try:
-                self._jobs.get(timeout=_LINGER)()
+                self._jobs.get(timeout=None if self._most else _LINGER)()
             except queue.Empty:
-                if self._idle.acquire(blocking=False):
+                if self._claim_idle():
                     return
-            else:
-                self._idle.release()
+
+    def _run(self, call: Callable[[], T], result: asyncio.Future[T]) -> None:
+        if self._most and result.cancelled():
+            return
+        try:
+            settle = functools.partial(result.set_result, call())
+        except BaseException as error:
+            settle = functools.partial(result.set_exception, error)
+        if not self._most:
+            self._idle.put(None)
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            result.get_loop().call_soon_threadsafe(lambda: result.cancelled() or settle())
 
 
-def _settle(result: Future[T], call: Callable[[], T]) -> None:
-    try:
-        result.set_result(call())
-    except BaseException as error:
-        result.set_exception(error)
+_pool, _elastic = _Pool("disk", _SHARED), _Pool("slow")
 
 
-_elastic = _ElasticPool()
+def start_shared_threads() -> None:
+    """Left to start on first use, they could find that a pod has taken the node's last PID."""
+    while _pool.grow():
+        pass
+
+
+async def in_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run a short blocking call on the node's own files. All such calls share four threads."""
+    return await _pool.submit(functools.partial(call, *args, **kwargs))
 
 
 async def in_own_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -88,7 +105,7 @@ async def in_own_thread(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs)
 
     Cancelling the caller does not stop the call. Callers bound the number of threads by having one call in flight.
     """
-    return await asyncio.wrap_future(_elastic.submit(functools.partial(call, *args, **kwargs)))
+    return await _elastic.submit(functools.partial(call, *args, **kwargs))
 
 
 class _Share:

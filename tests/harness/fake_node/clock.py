@@ -2,9 +2,9 @@
 
 import asyncio
 import contextvars
+import functools
 import selectors
 import time
-from concurrent.futures import Future
 
 from kubelet_rs.support import threads
 
@@ -93,18 +93,18 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             task.add_done_callback(process.tasks.discard)
         return task
 
-    def _run_as_thread(self, call, *args, **kwargs):
+    def _run_as_thread(self, call):
         """In a millisecond, and only if its process lives until then."""
-        result, process = Future(), _process.get()
-        result.set_running_or_notify_cancel()
+        result, process = self.create_future(), _process.get()
 
         def run():
             try:
                 if process and not process.alive:
                     raise OSError("the process is dead")
-                result.set_result(call(*args, **kwargs))
+                settle = functools.partial(result.set_result, call())
             except Exception as error:
-                result.set_exception(error)
+                settle = functools.partial(result.set_exception, error)
+            self.call_soon(lambda: result.cancelled() or settle())
 
         self.call_later(0.001, run)
         return result

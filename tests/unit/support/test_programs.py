@@ -43,7 +43,7 @@ async def test_a_node_that_is_out_of_threads_gives_an_error(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threads, "_elastic", threads._ElasticPool())
+    monkeypatch.setattr(threads, "_elastic", threads._Pool("slow"))
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with pytest.raises(ProgramError, match=r"^cannot run true: .*the node is out of PIDs"):
         await run_program(["true"], timeout=30)

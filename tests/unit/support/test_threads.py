@@ -48,7 +48,23 @@ async def test_a_node_without_a_free_pid_is_an_os_error(monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(threads, "_elastic", threads._ElasticPool())
+    monkeypatch.setattr(threads, "_elastic", threads._Pool("slow"))
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with pytest.raises(OSError, match="out of PIDs"):
         await in_own_thread(print)
+
+
+async def test_a_short_call_whose_caller_has_left_is_dropped():
+    release, done = threading.Event(), []
+    busy = [asyncio.create_task(threads.in_thread(release.wait)) for _ in range(threads._SHARED)]
+    left = asyncio.create_task(threads.in_thread(done.append, "left"))
+    await asyncio.sleep(0)
+    left.cancel()
+    release.set()
+    await asyncio.gather(*busy, threads.in_thread(done.append, "later"))
+    assert done == ["later"]
+
+
+async def test_calls_in_a_row_share_one_thread(monkeypatch):
+    monkeypatch.setattr(threads, "_elastic", threads._Pool("slow"))
+    assert len({await in_own_thread(threading.get_ident) for _ in range(50)}) == 1
