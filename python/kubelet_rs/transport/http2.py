@@ -14,6 +14,7 @@ import h2.config
 import h2.connection
 import h2.events
 import h2.exceptions
+import hpack
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes
 
@@ -52,12 +53,20 @@ class _GracefulStateMachine(h2.connection.H2ConnectionStateMachine):
         return [] if input_ is h2.connection.ConnectionInputs.RECV_GOAWAY else super().process_input(input_)
 
 
+class _PlainEncoder(hpack.Encoder):
+    """Huffman coding in Python costs more than all else in a request's head, and saves a few bytes."""
+
+    def add(self, to_add: tuple[bytes, bytes], sensitive: bool, huffman: bool = False) -> bytes:
+        """A path seldom comes again. In the table it would push out the fields that do, and slow each search."""
+        return super().add(to_add, sensitive or to_add[0] == b":path")
+
+
 class H2Client(h2.connection.H2Connection):
     MAX_CLOSED_STREAMS = 4096
 
     def __init__(self, *, strict: bool = True) -> None:
         super().__init__(h2.config.H2Configuration(validate_inbound_headers=strict, validate_outbound_headers=False))
-        self.state_machine = _GracefulStateMachine()
+        self.state_machine, self.encoder = _GracefulStateMachine(), _PlainEncoder()
         # h2 has no handler for some frames that its parser knows, such as ORIGIN. A client may ignore them.
         self._frame_dispatch_table = defaultdict(lambda: lambda _: ([], []), self._frame_dispatch_table)
 
