@@ -64,7 +64,7 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
 
     def data_received(self, data: bytes) -> None:
         self._tls.bio_write(data)
-        records, ended = [], False
+        records, ended, was_established = [], False, self._established
         try:
             if not self._established:
                 self._tls.do_handshake()
@@ -82,7 +82,8 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
             if not self._established and data.startswith((b"GET ", b"HEAD ", b"POST ", b"PUT ", b"OPTIONS ")):
                 self._socket.write(_NOT_TLS)
                 self._socket.close()
-        self._flush()
+        if ended or not (records and was_established):  # mere data calls for no answer
+            self._flush()
         if records and not self._lingering:
             self._inner.data_received(b"".join(records))
         if ended:
@@ -90,11 +91,14 @@ class TlsLayer(asyncio.Protocol, asyncio.Transport):
             self._socket.close()
 
     def _flush(self) -> None:
-        with contextlib.suppress(SSL.WantReadError):
-            while not self._socket.is_closing():
-                self._socket.write(data := self._tls.bio_read(_BATCH))
-                if len(data) < _BATCH:
-                    break
+        while not self._socket.is_closing():
+            try:
+                data = self._tls.bio_read(_BATCH)
+            except SSL.WantReadError:
+                return
+            self._socket.write(data)
+            if len(data) < _BATCH:
+                return
 
     def pause_writing(self) -> None:
         if self._established:
