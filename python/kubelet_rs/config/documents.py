@@ -3,8 +3,8 @@
 Values are built from the parser's events without recursion, under limits on depth and on the growth through aliases.
 """
 
+import functools
 import re
-from collections.abc import Iterator
 from json import JSONDecodeError, detect_encoding
 from typing import Any
 
@@ -112,17 +112,12 @@ class _Builder:
             raise ValueError("aliases expand to too much")
         self.add(json.loads(copy), None)
 
-    def scalar(self, text: str, plain: bool, anchor: str | None) -> None:
-        if (
-            plain
-            and text == "<<"
-            and self._open
-            and isinstance(self._open[-1][0], dict)
-            and self._open[-1][2] is _NO_KEY
-        ):
-            self._open[-1][2] = _MERGE
-        else:
-            self.add(_plain_scalar(text) if plain else text, anchor)
+    def begin_merge(self) -> bool:
+        """False where no key is due, so that `<<` is mere text."""
+        if not (self._open and isinstance((top := self._open[-1])[0], dict) and top[2] is _NO_KEY):
+            return False
+        top[2] = _MERGE
+        return True
 
     def add(self, value: object, anchor: str | None) -> None:
         if anchor:
@@ -134,7 +129,7 @@ class _Builder:
         if isinstance(collection, list):
             collection.append(value)
         elif key is _NO_KEY:
-            if value is None or isinstance(value, dict | list):
+            if value is None or isinstance(value, (dict, list)):
                 raise ValueError("a key must be a string")
             top[2] = value if isinstance(value, str) else str(value).lower()
         else:
@@ -149,24 +144,24 @@ class _Builder:
 
 
 def _parse_yaml(text: str, name: str) -> object:
-    builder, line = _Builder(), 0
+    builder, value_of = _Builder(), functools.lru_cache(_plain_scalar)
+    event: Any = None
     try:
-        events: Iterator[Any] = iter(getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text).get_event, None)
-        for event in events:
-            line = event.start_mark.line
-            if isinstance(event, yaml.ScalarEvent):
+        for event in iter(getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text).get_event, None):
+            if (kind := type(event)) is yaml.ScalarEvent:
                 plain = event.tag.endswith((":int", ":float", ":bool", ":null")) if event.tag else not event.style
-                builder.scalar(event.value, plain, event.anchor)
-            elif isinstance(event, yaml.CollectionStartEvent):
-                builder.begin({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor)
-            elif isinstance(event, yaml.CollectionEndEvent):
+                if not (plain and event.value == "<<" and builder.begin_merge()):
+                    builder.add(value_of(event.value) if plain else event.value, event.anchor)
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                builder.begin({} if kind is yaml.MappingStartEvent else [], event.anchor)
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 builder.end()
-            elif isinstance(event, yaml.AliasEvent):
+            elif kind is yaml.AliasEvent:
                 builder.alias(event.anchor or "")
-            elif isinstance(event, yaml.DocumentEndEvent) and builder.value is not None:
+            elif kind is yaml.DocumentEndEvent and builder.value is not None:
                 break
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else line
+        line = (error.problem_mark or event.start_mark).line
         near = "\n".join(text.split("\n")[max(line - 1, 0) : line + 1])
         hint = next((f"({hint})" for sign, hint in _HINTS.items() if re.search(sign, near)), None)
         cause = " ".join(filter(None, (error.problem, error.context, hint)))
@@ -175,5 +170,5 @@ def _parse_yaml(text: str, name: str) -> object:
         line = text.count("\n", 0, error.position)
         raise ConfigError(f"{name}: line {line + 1}: {error.reason}") from None
     except ValueError as error:
-        raise ConfigError(f"{name}: line {line + 1}: {error}") from None
+        raise ConfigError(f"{name}: line {event.start_mark.line + 1 if event else 1}: {error}") from None
     return builder.value
