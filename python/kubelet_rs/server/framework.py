@@ -2,6 +2,7 @@
 
 On import, aiohttp's client parses the system's bundle of authorities twice, which holds 10 MiB for good. OpenSSL's
 own variable points it at an empty bundle meanwhile. Contexts that are made later are not affected.
+`aiohttp.web` would also load its applications, routers and runners, which are not used.
 """
 
 import os
@@ -9,7 +10,10 @@ import os
 _bundle = os.environ.get("SSL_CERT_FILE")
 os.environ["SSL_CERT_FILE"] = os.devnull
 try:
-    from aiohttp.web import BaseRequest, Server, StreamResponse, WebSocketResponse
+    from aiohttp.web_request import BaseRequest
+    from aiohttp.web_response import StreamResponse
+    from aiohttp.web_server import Server
+    from aiohttp.web_ws import WebSocketResponse
 finally:
     if _bundle is None:
         del os.environ["SSL_CERT_FILE"]

@@ -1,17 +1,18 @@
 """A Pod in Kubernetes' protobuf form, from its JSON form."""
 
+import os
 import re
 from collections.abc import Mapping
-from importlib import resources
 from typing import Any
 
-from kubelet_rs import _native
+from kubelet_rs import _native, generated
 from kubelet_rs.generated.core import Pod
 from kubelet_rs.model.api import Json
 from kubelet_rs.support import json
 from kubelet_rs.support.clock import parse_time
 
-_SCHEMA = resources.files("kubelet_rs.generated").joinpath("pod.schema").read_text()
+with open(os.path.join(os.path.dirname(generated.__file__), "pod.schema")) as _file:
+    _SCHEMA = _file.read()
 _DECLARATION = re.compile(r"^([A-Z]\w*)(.*(?:\n .*)*)", re.MULTILINE)
 _FIELD = re.compile(r"(\w+):([\[{]?)(\w+)")
 
