@@ -15,7 +15,13 @@ from kubelet_rs.pods.sync.restarts import outcome
 _SOON_OUTDATED = 1.0
 """How long a status may wait for the one that an action in flight is about to bring."""
 _MERE_PROGRESS = 4.0
-"""The same, for a pod that the API server already knows to be starting in its sandbox."""
+"""The same, for a pod that the API server already knows to be starting, unless a container may need its address told."""
+_FIRST_PROBES = 0.3
+"""The same, for a pod that has just come to run, and whose readiness is probed at once."""
+
+
+def _is_probed_at_once(pod: Pod) -> bool:
+    return not any(each.get("readinessProbe", {}).get("initialDelaySeconds") for each in pod["spec"]["containers"])
 
 
 class Reporter:
@@ -45,12 +51,16 @@ class Reporter:
         else:
             self.status = earlier
 
-    def _delay(self, status: PodStatus, observed: Observed, busy: bool) -> float:
+    def _delay(self, pod: Pod, status: PodStatus, observed: Observed, busy: bool) -> float:
         told = self.writer.target["status"] if self.writer.target else PodStatus()
         if is_true(status, "AllContainersRestarting"):
             return 0
         if status["phase"] == "Pending" and busy and not observed.failures:
-            return _MERE_PROGRESS if is_true(told, "PodReadyToStartContainers") else _SOON_OUTDATED
+            is_empty = "containerStatuses" in told and not observed.runtime.containers
+            return _MERE_PROGRESS if is_empty or is_true(told, "PodReadyToStartContainers") else _SOON_OUTDATED
+        is_new = status["phase"] == "Running" and told.get("phase") == "Pending"
+        if is_new and not is_true(status, "ContainersReady") and _is_probed_at_once(pod):
+            return _FIRST_PROBES
         # Upstream's conformance suite counts on a pod still being ready just after its image was changed.
         return _SOON_OUTDATED if observed.stopping or (observed.replacing and not observed.failures) else 0
 
@@ -58,7 +68,7 @@ class Reporter:
         """`busy` says that an action is in flight."""
         around = self._around(pod, observed.runtime.sandbox)
         status = pod_status(pod, observed, self.status, around, None, resize_conditions)
-        self._publish(status, self._delay(status, observed, busy))
+        self._publish(status, self._delay(pod, status, observed, busy))
 
     def report_rejection(self, pod: Pod, observed: Observed, rejection: AdmissionRejection) -> None:
         if observed.runs:
