@@ -221,6 +221,12 @@ def _(case):
     return case.path[0] == "ran" and case.steps[-1].get("node") == "runtime outage" and once == case.ours
 
 
+@row("A container that fails its liveness probe while the runtime is down", parts_ways=True)
+def _(case):
+    step, spared = case.steps[-1], case.their_view["stuck"] == "a container is yet to end"
+    return (step.get("node"), step.get("do")) == ("runtime outage", "sick") and spared and not case.our_view["stuck"]
+
+
 @row("An init container's restart count, after a new sandbox")
 def _(case):
     name = case.about("restartCount") or ""
