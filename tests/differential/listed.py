@@ -97,6 +97,8 @@ def _(case):
 
 @row("A container that exits with 0 when it is stopped for a dead sandbox", parts_ways=True)
 def _(case):
+    if case.steps[-1].get("do") == "kill_sandbox" and case.path == ("status", "phase"):
+        return (case.theirs, case.ours, case.spec["restartPolicy"]) == ("Succeeded", "Running", "OnFailure")
     if case.path[0] != "ran" or not case.after("kill_sandbox") or not case.declared(case.path[1]):
         return False
     if case.steps[-1].get("do") == "kill_sandbox":
@@ -204,7 +206,10 @@ def _(case):
 
 @row("An init container that runs again under `OnFailure`", parts_ways=True)
 def _(case):
-    return case.their_view["stuck"] and case.our_view["stuck"] == HIDDEN_RUN and case.sandbox_died
+    stale = case.spec["restartPolicy"] == "OnFailure" and (case.theirs, case.ours) == ("Pending", "Running")
+    has_init = any(each["name"].startswith("init") for each in case.spec["initContainers"])
+    hidden = case.our_view["stuck"] == HIDDEN_RUN or (stale and has_init)
+    return case.their_view["stuck"] and hidden and case.sandbox_died
 
 
 @row("A Job's pod that is deleted while a container is being replaced")
@@ -225,6 +230,13 @@ def _(case):
 def _(case):
     step, spared = case.steps[-1], case.their_view["stuck"] == "a container is yet to end"
     return (step.get("node"), step.get("do")) == ("runtime outage", "sick") and spared and not case.our_view["stuck"]
+
+
+@row("A pod that is deleted while the runtime is down", parts_ways=True)
+def _(case):
+    step, unwarned = case.steps[-1], case.path[0] == "ran" and not case.theirs and str(case.ours).endswith("term")
+    killed = unwarned and case.their_end(case.path[1], "state").get("exitCode") == 137
+    return (step.get("node"), step.get("do")) == ("runtime outage", "delete") and killed
 
 
 @row("An init container's restart count, after a new sandbox")

@@ -72,22 +72,27 @@ class Life:
     async def _see_through(self, phase: Phase, step: Callable[[], Awaitable[None]]) -> None:
         worker, backoff, last_problem = self._worker, Backoff(0.2, 10), ""
         while worker.phase is phase:
+            is_outage = False
             try:
                 await step()
                 worker.timeline.errors.pop(WORKER, None)
                 continue
             except (ActionError, ApiError, OSError, ResourceError, RpcError, VolumeError) as error:
+                is_outage = isinstance(error, RpcError) and error.is_outage
                 if str(error) != last_problem:
                     log.error("A step in a pod's life failed", pod=full_name(worker.pod), uid=worker.uid, err=error)
                     # A runtime that is down is the node's news, and not each pod's.
-                    if isinstance(error, RpcError) and not error.is_outage and not worker.removed:
+                    if isinstance(error, RpcError) and not is_outage and not worker.removed:
                         worker.recorder.warning(subject(worker.pod), "FailedSync", f"error determining status: {error}")
                 last_problem = str(error)
                 worker.timeline.failed(WORKER, last_problem, again=True)
             except Exception as error:
                 log.exception("A pod's worker failed unexpectedly", error, pod=full_name(worker.pod), uid=worker.uid)
                 worker.timeline.failed(WORKER, f"internal error: {error!r}")
+            began, grace = time.monotonic(), worker.grace
             await worker.waker.wait(backoff.next())
+            if is_outage and grace:
+                grace.pass_over(time.monotonic() - began)
 
     async def _wait_for_turn(self) -> None:
         worker = self._worker

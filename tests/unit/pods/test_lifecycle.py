@@ -496,6 +496,20 @@ def test_a_pre_stop_hook_that_finds_the_runtime_down_runs_when_it_is_back(node, 
     assert ran == [True] and "p" not in node.api.pods and "FailedPreStopHook" not in node.reasons("p")
 
 
+def test_an_outage_of_the_runtime_does_not_use_up_a_grace_period(node, monkeypatch):
+    ran, main = [], container(script="stubborn", lifecycle={"preStop": {"exec": {"command": ["drain"]}}})
+    started(node, pod("p", main, terminationGracePeriodSeconds=20))
+    monkeypatch.setattr(node.runtime, "ExecSync", lambda cmd, **_: ran.append(cmd))
+    node.runtime.down = True
+    node.api.remove("p", 20)
+    node.advance(60)
+    node.runtime.down = False
+    node.advance(15)
+    assert ran == [["drain"]] and node.running("p")
+    node.advance(20)
+    assert "p" not in node.api.pods
+
+
 def test_a_post_start_hook_that_finds_the_runtime_down_costs_no_restart(node, monkeypatch):
     outages = [RpcError("UNAVAILABLE", "connection refused"), RpcError("UNKNOWN", "server is not initialized yet")]
     ran = []

@@ -1,4 +1,4 @@
-"""The actions that stop containers and sandboxes: hook, SIGTERM, and SIGKILL at a deadline that only comes closer."""
+"""The actions that stop containers and sandboxes: hook, SIGTERM, and SIGKILL at a deadline."""
 
 import asyncio
 import contextlib
@@ -57,6 +57,10 @@ class Grace:
             self._deadline, waiter, self._shortened = time.monotonic() + seconds, self._shortened, None
             if waiter:
                 waiter.set_result(None)
+
+    def pass_over(self, seconds: float) -> None:
+        """They do not count, since no hook or signal could reach a container."""
+        self._deadline += seconds
 
     async def until_shortened(self, task: asyncio.Future[Any], timeout: float | None = None) -> None:
         self._shortened = self._shortened or asyncio.get_running_loop().create_future()
