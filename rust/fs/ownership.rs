@@ -1,17 +1,19 @@
 //! Giving a tree to a group, for a pod's fsGroup.
 
 use std::ffi::CStr;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat};
 use rustix::io::Errno;
+use rustix::path::DecInt;
 
 use super::Failure;
 use super::tree::{Visitor, split, walk};
 
 /// How many entries are visited between two looks at whether the caller has given up.
 const BATCH: u64 = 1024;
+const DESCRIPTORS: &str = "/proc/self/fd";
 
 pub struct Wanted {
     pub group: u32,
@@ -32,6 +34,14 @@ struct Changer<F> {
     is_cancelled: F,
     visited: u64,
     skipped: Skipped,
+    /// /proc/self/fd. Finding it again for each file would cost more than the change itself.
+    descriptors: OwnedFd,
+    /// Whether the last entry needed a change. The next is then opened without a first look.
+    changing: bool,
+}
+
+fn is_directory(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == FileType::Directory
 }
 
 impl Wanted {
@@ -44,17 +54,6 @@ impl Wanted {
         };
         (stat.st_gid != self.group || stat.st_mode & bits != bits).then_some(stat.st_mode & 0o7777 | bits)
     }
-
-    /// Works on a descriptor, so that a container cannot swap in a symlink to a file of the node.
-    fn apply(&self, parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
-        let file = fs::openat(parent, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-        let stat = fs::fstat(&file)?;
-        let Some(mode) = self.mode(&stat) else { return Ok(()) };
-        if stat.st_gid != self.group {
-            fs::chownat(&file, c"", None, Some(Gid::from_raw(self.group)), AtFlags::EMPTY_PATH)?;
-        }
-        fs::chmod(format!("/proc/self/fd/{}", file.as_raw_fd()), Mode::from_raw_mode(mode))
-    }
 }
 
 impl<F> Changer<F> {
@@ -65,9 +64,36 @@ impl<F> Changer<F> {
         self.skipped.count += 1;
     }
 
-    fn change(&mut self, parent: BorrowedFd<'_>, name: &CStr) {
-        match self.wanted.apply(parent, name) {
+    /// Works on a descriptor, so that a container cannot swap in a symlink to a file of the node.
+    fn change(&mut self, file: &OwnedFd, stat: &Stat, name: &CStr) {
+        let (group, mode) = (self.wanted.group, self.wanted.mode(stat));
+        self.changing = mode.is_some();
+        let Some(mode) = mode else { return };
+        let mut result = Ok(());
+        if stat.st_gid != group {
+            result = fs::chownat(file, c"", None, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH);
+        }
+        let chmod =
+            |()| fs::chmodat(&self.descriptors, DecInt::from_fd(file), Mode::from_raw_mode(mode), AtFlags::empty());
+        match result.and_then(chmod) {
             Ok(()) | Err(Errno::NOENT) => {}
+            Err(errno) => self.refuse(errno, name),
+        }
+    }
+
+    /// Changes an entry, but a directory only if that is `leaving`. Says whether it is one.
+    fn open_and_change(&mut self, parent: BorrowedFd<'_>, name: &CStr, leaving: bool) -> Result<bool, Errno> {
+        let file = fs::openat(parent, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let stat = fs::fstat(&file)?;
+        if leaving || !is_directory(&stat) {
+            self.change(&file, &stat, name);
+        }
+        Ok(is_directory(&stat))
+    }
+
+    fn attempt(&mut self, parent: BorrowedFd<'_>, name: &CStr, leaving: bool) {
+        match self.open_and_change(parent, name, leaving) {
+            Ok(_) | Err(Errno::NOENT) => {}
             Err(errno) => self.refuse(errno, name),
         }
     }
@@ -79,15 +105,17 @@ impl<F: FnMut() -> bool> Visitor for Changer<F> {
         if self.visited % BATCH == 0 && (self.is_cancelled)() {
             return Err(Errno::CANCELED);
         }
+        if let Some(Ok(is_directory)) = self.changing.then(|| self.open_and_change(parent, name, false)) {
+            return Ok(is_directory);
+        }
         let stat = match fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(errno @ (Errno::ACCESS | Errno::PERM)) => return self.unreadable(errno, name).map(|()| false),
             result => result?,
         };
-        let is_directory = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
-        if !is_directory && self.wanted.mode(&stat).is_some() {
-            self.change(parent, name);
+        if !is_directory(&stat) && self.wanted.mode(&stat).is_some() {
+            self.attempt(parent, name, false);
         }
-        Ok(is_directory)
+        Ok(is_directory(&stat))
     }
 
     fn unreadable(&mut self, errno: Errno, name: &CStr) -> Result<(), Errno> {
@@ -103,7 +131,7 @@ impl<F: FnMut() -> bool> Visitor for Changer<F> {
     }
 
     fn leave(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
-        self.change(parent, name);
+        self.attempt(parent, name, true);
         Ok(())
     }
 }
@@ -113,7 +141,10 @@ pub fn set_group(path: &Path, wanted: Wanted, is_cancelled: impl FnMut() -> bool
     let failed = |errno| Failure(errno, path.to_owned());
     let (parent, base, name) = split(path).map_err(failed)?;
     fs::statat(&parent, &name, AtFlags::SYMLINK_NOFOLLOW).map_err(failed)?; // the walk passes over what is missing
-    let mut changer = Changer { wanted, is_cancelled, visited: 0, skipped: Skipped::default() };
+    let descriptors = fs::open(DESCRIPTORS, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .map_err(|errno| Failure(errno, DESCRIPTORS.into()))?;
+    let mut changer =
+        Changer { wanted, is_cancelled, visited: 0, skipped: Skipped::default(), descriptors, changing: false };
     walk(parent, base, name, &mut changer)?;
     Ok(changer.skipped)
 }

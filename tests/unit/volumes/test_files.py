@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import subprocess
 import threading
 
@@ -107,6 +108,24 @@ def test_fs_group_follows_no_link_and_trusts_a_matching_root_only_when_told_to(r
     assert (volume / "late").stat().st_gid == 0
     apply_fs_group(str(volume), pod(securityContext={"fsGroup": 7}))
     assert ((volume / "late").stat().st_gid, (volume / "late").stat().st_mode & 0o660) == (7, 0o660)
+
+
+def test_fs_group_changes_just_what_differs_in_a_mixed_tree(root):
+    dice, volume = random.Random(1), root / "volume"
+    entries = [volume / f"{outer}/{inner}" for outer in range(10) for inner in range(20)]
+    for path in entries:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if dice.random() < 0.2:
+            path.symlink_to(root / "theirs/data")
+            continue
+        path.touch()
+        os.chown(path, 0, dice.choice([0, 7]))
+        path.chmod(dice.choice([0o600, 0o664, 0o755]))
+    before = {path: path.lstat().st_mode for path in entries if not path.is_symlink()}
+    apply_fs_group(str(volume), pod(securityContext={"fsGroup": 7}))
+    assert all((path.stat().st_gid, path.stat().st_mode) == (7, mode | 0o660) for path, mode in before.items())
+    assert all((path.stat().st_gid, path.stat().st_mode & 0o2770) == (7, 0o2770) for path in volume.iterdir())
+    assert (root / "theirs/data").stat().st_gid == 0
 
 
 def test_a_link_swapped_in_mid_way_never_gets_mounted(root):
