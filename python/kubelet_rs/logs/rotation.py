@@ -1,11 +1,13 @@
 """Keeps running containers' logs within containerLogMaxSize and containerLogMaxFiles.
 
-One loop reads the sizes of all logs, in a thread, five times in each containerLogMonitorInterval. Between those
-sweeps it looks only at logs whose rate of growth will take them over the limit sooner. (An inotify watch would wake
-the agent for every line.) Rotating and compressing are child tasks, so one slow log delays no other.
+One loop reads the sizes of logs, in a thread, five times in each containerLogMonitorInterval, or once for those that
+have long been silent. Between those sweeps it looks only at logs whose rate of growth will take them over the limit
+sooner. (An inotify watch would wake the agent for every line.) Rotating and compressing are child tasks, so one slow
+log delays no other.
 """
 
 import asyncio
+import itertools
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,7 +26,7 @@ from kubelet_rs.transport.rpc import RpcError
 log = get_logger(__name__)
 
 _SWEEPS = 5
-_SOONEST = 0.1
+_SOONEST, _SILENT_AFTER = 0.1, 60.0
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class _Log:
     container_id: str
     path: str
     seen_at: float
+    changed_at: float
     size: int = 0
     rate: float = 0.0
     """Bytes a second."""
@@ -58,7 +61,7 @@ class LogRotator:
         known = {each: self._logs.pop(each, None) for each in self._of_pod.pop(uid, ())}
         for one in writing.values():
             began = one.started_at + time.monotonic() - time.time()
-            self._logs[one.id] = known.get(one.id) or _Log(one.id, one.log_path, began)
+            self._logs[one.id] = known.get(one.id) or _Log(one.id, one.log_path, began, began)
         if ids:
             self._of_pod[uid] = ids
 
@@ -66,9 +69,9 @@ class LogRotator:
         if self._max_size < 0:  # the way to turn rotation off
             await asyncio.Event().wait()
         try:
-            while True:
-                next_sweep = time.monotonic() + self._interval / _SWEEPS
-                busy = list(self._logs.values())
+            for sweep in itertools.cycle(range(_SWEEPS)):
+                next_sweep, lately = time.monotonic() + self._interval / _SWEEPS, time.monotonic() - _SILENT_AFTER
+                busy = [each for each in self._logs.values() if not sweep or each.changed_at > lately]
                 while busy:
                     await self._check(busy)
                     left = next_sweep - time.monotonic()
@@ -92,7 +95,7 @@ class LogRotator:
                 continue
             # A writer that pauses between bursts is forgotten by halves, not at once.
             rate = max((size - each.size) / max(now - each.seen_at, _SOONEST), each.rate / 2)
-            each.rate, each.size, each.seen_at = rate if rate >= 1 else 0.0, size, now
+            each.rate, each.size, each.seen_at, each.changed_at = rate if rate >= 1 else 0.0, size, now, now
             if (found is None or size >= max(self._max_size, 1)) and now >= each.held_until:
                 each.rotating = True
                 self._tasks.spawn(self._rotate(each, found is not None), each.container_id)

@@ -5,11 +5,12 @@ import contextlib
 import gzip
 import os
 import random
+import time
 
 import pytest
 
 from kubelet_rs.config.settings import Config
-from kubelet_rs.logs import files, reader
+from kubelet_rs.logs import files, reader, rotation
 from kubelet_rs.logs.reader import Cursor, read_log, read_tail
 from kubelet_rs.logs.records import Decoder, LogOptions
 from kubelet_rs.logs.rotation import LogRotator
@@ -195,6 +196,23 @@ def test_the_logs_that_are_watched_are_those_of_running_containers_whatever_chan
         assert rotator._of_pod.keys() == {uid for uid, runtime in pods.items() if runtime.running()}
         assert all(logs[key] is before[key] for key in logs.keys() & before.keys())
         before = logs
+
+
+async def test_a_silent_log_is_looked_at_less_often_and_still_rotated(log, monkeypatch, tmp_path):
+    looks, sizes = [], rotation.file_sizes
+    monkeypatch.setattr(rotation, "file_sizes", lambda paths: looks.extend(paths) or sizes(paths))
+    (young := tmp_path / "young.log").touch()
+    rotator = LogRotator(Config(container_log_max_size="1Ki", container_log_monitor_interval=0.05), log)
+    runs = {"i": (log.path, time.time() - 3600), "young": (str(young), time.time())}
+    for name, (path, started) in runs.items():
+        rotator.sync(name, [RuntimeContainer(name, "c", "s", State.RUNNING, log_path=path, started_at=started)])
+    task, opened = asyncio.create_task(rotator.run()), log.file
+    await until(lambda: looks.count(log.path) >= 3)
+    assert looks.count(str(young)) >= 10
+    log.write(b"x" * 1024)
+    await until(lambda: opened.closed)
+    task.cancel()
+    await asyncio.wait([task])
 
 
 async def test_a_removed_log_is_reopened(log, rotator):

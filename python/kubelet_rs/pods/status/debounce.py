@@ -15,7 +15,7 @@ from kubelet_rs.pods.sync.restarts import outcome
 _SOON_OUTDATED = 1.0
 """How long a status may wait for the one that an action in flight is about to bring."""
 _MERE_PROGRESS = 4.0
-"""The same, for a pod that the API server already knows to be starting, unless a container may need its address told."""
+"""The same, for a pod that the API server knows to be starting, unless a container runs with its address untold."""
 _FIRST_PROBES = 0.3
 """The same, for a pod that has just come to run, and whose readiness is probed at once."""
 
