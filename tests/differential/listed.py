@@ -169,7 +169,7 @@ def _(case):
 def _(case):
     if case.path == ("status", "conditions", "AllContainersRestarting", "reason"):
         return case.ours == "PodFailed"
-    name = case.about("state")
+    name = "main" if case.path[:3] == ("status", "conditions", "Initialized") else case.about("state")
     never_ran = name in ("main", "aux") and "containerID" not in case.our_view["status"][name]
     return never_ran and case.ended and case.our_view["status"]["conditions"]["Initialized"]["status"] == "True"
 
@@ -267,3 +267,8 @@ def _(case):
     resource = case.path[-1].partition(".")[0] if case.path[0] == "limits" else None
     lacking = any(resource not in each.get("resources", {}).get("limits", {}) for each in case.spec["initContainers"])
     return RELEASE == 34 and resource and lacking and case.ours in ("-1", "9223372036854771712", "max", "max 100000")
+
+
+@row("The downward API's limit of a container that has only its pod's")
+def _(case):
+    return RELEASE == 34 and case.path[0] == "saw" and "/about/limit:" in case.path[-1] and case.spec.get("resources")
