@@ -89,10 +89,10 @@ class Life:
             except Exception as error:
                 log.exception("A pod's worker failed unexpectedly", error, pod=full_name(worker.pod), uid=worker.uid)
                 worker.timeline.failed(WORKER, f"internal error: {error!r}")
-            began, grace = time.monotonic(), worker.grace
+            began = time.monotonic()
             await worker.waker.wait(backoff.next())
-            if is_outage and grace:
-                grace.pass_over(time.monotonic() - began)
+            if is_outage and worker.grace:
+                worker.grace.pass_over(began)
 
     async def _wait_for_turn(self) -> None:
         worker = self._worker

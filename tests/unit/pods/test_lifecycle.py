@@ -510,6 +510,23 @@ def test_an_outage_of_the_runtime_does_not_use_up_a_grace_period(node, monkeypat
     assert "p" not in node.api.pods
 
 
+def test_a_grace_period_that_is_shortened_in_an_outage_stays_short(node):
+    started(node, pod("p", container(script="stubborn")))
+    (run,) = node.running("p")
+    node.runtime.down = True
+    node.api.remove("p", 300)
+    node.advance(60)
+    node.api.remove("p", 3)
+    node.advance(30)
+    node.runtime.down = False
+    while not run.signalled:
+        node.advance(0.1)
+    node.advance(2)
+    assert run.running
+    node.advance(2.2)
+    assert not run.running
+
+
 def test_a_post_start_hook_that_finds_the_runtime_down_costs_no_restart(node, monkeypatch):
     outages = [RpcError("UNAVAILABLE", "connection refused"), RpcError("UNKNOWN", "server is not initialized yet")]
     ran = []

@@ -39,10 +39,11 @@ _SIGNALS_AT_ONCE, _SIGNAL_HOLD = 4, 0.25
 class Grace:
     """A grace period that has begun."""
 
-    __slots__ = ("_deadline", "_shortened")
+    __slots__ = ("_deadline", "_shortened", "_since")
 
     def __init__(self, seconds: float) -> None:
-        self._deadline = time.monotonic() + min(seconds, _LONGEST)
+        self._since = time.monotonic()
+        self._deadline = self._since + min(seconds, _LONGEST)
         self._shortened: asyncio.Future[None] | None = None
 
     @classmethod
@@ -54,13 +55,14 @@ class Grace:
 
     def shorten(self, seconds: float) -> None:
         if seconds < self.left():
-            self._deadline, waiter, self._shortened = time.monotonic() + seconds, self._shortened, None
+            self._since = time.monotonic()
+            self._deadline, waiter, self._shortened = self._since + seconds, self._shortened, None
             if waiter:
                 waiter.set_result(None)
 
-    def pass_over(self, seconds: float) -> None:
-        """They do not count, since no hook or signal could reach a container."""
-        self._deadline += seconds
+    def pass_over(self, since: float) -> None:
+        """The time from then until now does not count, as no hook or signal could reach a container."""
+        self._deadline += time.monotonic() - max(since, self._since)
 
     async def until_shortened(self, task: asyncio.Future[Any], timeout: float | None = None) -> None:
         self._shortened = self._shortened or asyncio.get_running_loop().create_future()
