@@ -31,7 +31,7 @@ _SHARED = 4
 
 
 class _Pool:
-    """Threads that hand results straight to the event loop, at half the cost of ThreadPoolExecutor's two futures.
+    """Threads that hand results straight to the event loop, without ThreadPoolExecutor's second future.
 
     It has `most` threads, which stay. Without that, every call has a thread at once, and idle ones end.
     """
